@@ -128,6 +128,14 @@ def assert_no_secret(text):
     assert jwt("anyone").partition(".")[0] not in text
 
 
+def test_the_authority_in_ssl_cert_file_is_trusted_by_both_clients(secured, tmp_path, monkeypatch):
+    site, settings = Site(tmp_path, secured), secured.settings("tls", "worker")
+    monkeypatch.setenv("SSL_CERT_FILE", settings["tls"]["ca_file"])
+    produce(secured, site.turns, [json.dumps(TURN)])
+    with site.worker(settings | {"tls": True}) as worker:
+        wait_until(lambda: worker.poll() is not None or read_all(secured, site.results))
+
+
 @pytest.mark.parametrize("way", [way for way in WAYS if way != "oauth_file"])
 def test_everything_works_with_the_least_rights(secured, tmp_path, way):
     site = Site(tmp_path, secured)

@@ -86,7 +86,12 @@ def free_port():
 
 def java_command(*arguments):
     """A `java` command line with Kafka's jars on its class path."""
-    return ["java", *_JVM, "-cp", f"{_jars()}/*", *map(str, arguments)]
+    return ["java", *_JVM, "-cp", class_path(), *map(str, arguments)]
+
+
+def class_path():
+    """Kafka's jars, and the folder in KAFKA_PLUGINS, which may hold a policy for the broker."""
+    return os.pathsep.join(filter(None, [f"{_jars()}/*", os.environ.get("KAFKA_PLUGINS")]))
 
 
 def _jars():

@@ -17,6 +17,7 @@ from evalstream.config import Config, load_config
 from evalstream.errors import EvalstreamError
 from evalstream.kafka.cluster import Cluster
 from evalstream.kafka.session_table import changelog_topic
+from evalstream.kafka.topics import create_changelog
 from evalstream.llm.judge import Judge
 from evalstream.model.conversation import Batch
 from evalstream.model.text import one_line
@@ -24,6 +25,7 @@ from evalstream.runners.supervised import SupervisedRunner
 from evalstream.telemetry.settings import HttpConfig
 
 _COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red"}
+_WILL_CREATE = "missing; the worker will create it."
 
 
 @click.command()
@@ -100,8 +102,8 @@ def _check_kafka(config: Config, findings: _Findings) -> set[str]:
 
     def topic(name: str, right: str) -> str:
         if (count := cluster.partition_count(name)) is None:
-            cluster.require_creatable(name)
-            return "missing; the worker will create it."
+            cluster.create_topic(name, validate_only=True)
+            return _WILL_CREATE
         cluster.require_topic_right(right, name)
         if right == "Read":
             readable.add(name)
@@ -109,9 +111,12 @@ def _check_kafka(config: Config, findings: _Findings) -> set[str]:
 
     def changelog(name: str, source: str) -> str:
         count, wanted = cluster.partition_count(name), cluster.partition_count(source)
-        if count is not None:
-            cluster.require_topic_right("Read", name)
-        if count and wanted and count < wanted and not kafka.create_topics:
+        if count is None:
+            if caveat := create_changelog(cluster, name, wanted, validate_only=True):
+                findings.say("warn", f"Changelog {name}", caveat)
+            return _WILL_CREATE
+        cluster.require_topic_right("Read", name)
+        if wanted and count < wanted and not kafka.create_topics:
             raise EvalstreamError(f"It has {count} partitions, and needs {wanted} like its input.")
         return topic(name, "Write")
 

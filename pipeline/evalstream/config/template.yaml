@@ -8,6 +8,7 @@ kafka:
   group_id: evalstream        # workers in one group share the traffic
   start: earliest             # where a new group starts; latest skips what is already there
   create_topics: true
+  #> compression: none        # for Azure Event Hubs; by default, outputs use lz4
   #> tls: true
   #> sasl: {mechanism: SCRAM-SHA-512, username: evalstream, password: "${KAFKA_PASSWORD}"}
 

@@ -21,12 +21,17 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 )
 from confluent_kafka.cimpl import NewPartitions, NewTopic
 
+from evalstream.errors import EvalstreamError
 from evalstream.kafka.admin import UNSETTLED, Admin
 from evalstream.kafka.diagnosis import denied, missing, topic_failure
 from evalstream.kafka.security import client_config, open_client
 from evalstream.kafka.settings import KafkaConfig
 
 Partition = tuple[str, int]
+
+
+class PolicyError(EvalstreamError):
+    """The cluster doesn't allow a topic with these settings."""
 
 
 class Cluster:
@@ -77,13 +82,40 @@ class Cluster:
         config: Mapping[str, str] | None = None,
     ) -> dict[str, int]:
         """Each topic's partition count. `partitions` and `config` apply only to new topics."""
-        counts = {}
-        for name in names:
-            if (count := self.partition_count(name)) is None:
-                self._create(name, partitions, config, validate_only=False)
-                count = self._await_topic(name)
-            counts[name] = count
-        return counts
+        return {
+            name: self.partition_count(name) or self.create_topic(name, partitions, config)
+            for name in names
+        }
+
+    def create_topic(
+        self,
+        name: str,
+        partitions: int | None = None,
+        config: Mapping[str, str] | None = None,
+        *,
+        validate_only: bool = False,
+    ) -> int:
+        """Gives its partition count. `validate_only` has the same errors, but creates nothing."""
+        kafka = self._kafka
+        if not kafka.create_topics:
+            raise missing(name, "Create it, or set kafka.create_topics to true.")
+        count, copies = partitions or kafka.partitions, kafka.replication_factor or -1
+        topics = [NewTopic(name, count, copies, config=dict(config or {}))]
+        create = self._admin.create_topics
+        try:
+            self._persist(
+                lambda wait: _only(
+                    create(topics, validate_only=validate_only, request_timeout=wait)
+                )
+            )
+        except KafkaException as error:
+            code = error.args[0].code()
+            if code in (KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG):
+                raise PolicyError(topic_failure(error.args[0], "Create", name)) from None
+            # Another worker, or our own earlier attempt, may have been first.
+            if code != KafkaError.TOPIC_ALREADY_EXISTS:
+                raise topic_failure(error.args[0], "Create", name) from None
+        return count if validate_only else self._await_topic(name)
 
     def add_partitions(self, topic: str, total: int) -> None:
         """Grow a topic to `total` partitions, unless another worker just has."""
@@ -107,10 +139,6 @@ class Cluster:
             except KafkaException as error:
                 if error.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
                     raise topic_failure(error.args[0], "Delete", name) from None
-
-    def require_creatable(self, topic: str) -> None:
-        """Raise what `ensure_topics` would for a missing topic, but create nothing."""
-        self._create(topic, None, None, validate_only=True)
 
     def require_topic_right(self, right: str, topic: str) -> None:
         """Raise if the broker says that this user lacks `right`: "Read" or "Write"."""
@@ -196,31 +224,6 @@ class Cluster:
         # Past retention, the group starts again as a new one does.
         kept = {key: offset for key, offset in committed.items() if offset >= first[key]}
         return sum(max(0, end[key] - kept.get(key, start[key])) for key in partitions)
-
-    def _create(
-        self,
-        name: str,
-        partitions: int | None,
-        config: Mapping[str, str] | None,
-        *,
-        validate_only: bool,
-    ) -> None:
-        kafka = self._kafka
-        if not kafka.create_topics:
-            raise missing(name, "Create it, or set kafka.create_topics to true.")
-        count, copies = partitions or kafka.partitions, kafka.replication_factor or -1
-        topics = [NewTopic(name, count, copies, config=dict(config or {}))]
-        create = self._admin.create_topics
-        try:
-            self._persist(
-                lambda wait: _only(
-                    create(topics, validate_only=validate_only, request_timeout=wait)
-                )
-            )
-        except KafkaException as error:
-            # Another worker, or our own earlier attempt, may have been first.
-            if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                raise topic_failure(error.args[0], "Create", name) from None
 
     def _await_topic(self, name: str, at_least: int = 1) -> int:
         def count(wait: float) -> int:

@@ -18,6 +18,11 @@ log = logging.getLogger(__name__)
 _REPORT = re.compile(r"(?:\w+://)?(?P<address>\S+:\d+)(?:/\w+)?: (?P<what>.*)", re.DOTALL)
 _TRAILER = re.compile(r"\s*\((after \d+ms|\d+ identical).*", re.DOTALL)
 _HANG_UP = re.compile("Disconnected|Invalid response size|Receive failed|SSL handshake failed")
+# Apache Kafka gives the first, and Azure Event Hubs the second.
+_CODEC_REFUSED = (
+    KafkaError.UNSUPPORTED_COMPRESSION_TYPE,
+    KafkaError.UNSUPPORTED_FOR_MESSAGE_FORMAT,
+)
 # The one request that a broker answers before any login: ApiVersions, version 0.
 _API_VERSIONS = struct.pack(">ihhih", 10, 18, 0, 0x65767374, 0)
 
@@ -168,4 +173,9 @@ def topic_failure(error: KafkaError, right: str, topic: str) -> EvalstreamError:
         return denied(right, "topic", topic)
     if error.code() in (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC):
         return missing(topic)
+    if error.code() in _CODEC_REFUSED and right == "Write":
+        return EvalstreamError(
+            f"Kafka refuses the way that writes to topic {topic!r} are compressed. "
+            "Set kafka.compression to none, or to a codec that it takes."
+        )
     return EvalstreamError(f"Can't {right.lower()} topic {topic!r}: {error.str().rstrip('.')}.")

@@ -68,7 +68,7 @@ class Producer:
         self._poller: asyncio.TimerHandle | None = None
         self._settings = producer_config(kafka) | self.watch.hooks
         self._settings |= {
-            "compression.type": "lz4",
+            "compression.type": kafka.compression or "lz4",
             "linger.ms": 2,
             "message.timeout.ms": 0,
             "message.max.bytes": 1_000_000_000,

@@ -1,9 +1,11 @@
 """The config of a librdkafka client: where to connect, and as whom."""
 
 import logging
+import os
 import ssl
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from confluent_kafka import KafkaException
@@ -47,6 +49,7 @@ def producer_config(kafka: KafkaConfig) -> dict[str, Any]:
     return client_config(kafka) | {
         "enable.idempotence": True,
         "acks": "all",
+        "compression.type": kafka.compression or "none",
         # Java's, so that a session lands on one partition whichever client sends it.
         "partitioner": "murmur2_random",
     }
@@ -100,6 +103,11 @@ def _tls(tls: TlsConfig) -> dict[str, Any]:
         "ssl.key.password": read_secret(tls.key_password, tls.key_password_file),
         "ssl.endpoint.identification.algorithm": "https" if tls.check_hostname else "none",
     }
+    if not tls.ca_file and os.environ.keys() & {"SSL_CERT_FILE", "SSL_CERT_DIR"}:
+        # librdkafka ignores these variables, so give it the file and the folder that Python trusts.
+        trusted = ssl.get_default_verify_paths()
+        config["ssl.ca.pem"] = trusted.cafile and Path(trusted.cafile).read_text("latin-1")
+        config["ssl.ca.location"] = trusted.capath
     return {key: str(value) for key, value in config.items() if value}
 
 

@@ -21,16 +21,6 @@ from evalstream.kafka.producer import Producer, Write
 from evalstream.kafka.reader import KafkaRecord
 from evalstream.model.work import Delivery
 
-CHANGELOG_CONFIG = {
-    "cleanup.policy": "compact",
-    # Only closed segments are compacted, and recovery reads whatever isn't.
-    "segment.bytes": str(32 * 2**20),
-    "segment.ms": "600000",
-    "min.cleanable.dirty.ratio": "0.2",
-    # It reads the deletions too, which need only outlast one reading.
-    "delete.retention.ms": "600000",
-}
-
 _WRITERS_LISTED = 32
 _KEY = re.compile(r"[\w.-]+:\d+:\d+:\d+:\w+", re.ASCII)
 

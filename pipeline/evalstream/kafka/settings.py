@@ -135,6 +135,8 @@ class KafkaConfig(Settings):
     """Seconds that a stopping or rebalancing worker lets work finish."""
     stall_timeout: float = Field(default=300, gt=0)
     """Seconds without progress after which a worker exits."""
+    compression: Literal["none", "gzip", "snappy", "lz4", "zstd"] | None = None
+    """For all that is written. By default, outputs use `lz4`, and publishers `none`."""
     tls: TlsConfig | None = None
     """Encrypts connections. `true` trusts the system's authorities."""
     sasl: SaslConfig | None = None

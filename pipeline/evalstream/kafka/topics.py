@@ -1,15 +1,29 @@
 """The worker's topics: getting them ready, and reading them outside the group."""
 
+import logging
 import sys
 import threading
 from collections.abc import Generator, Mapping
 
 from evalstream.config.keys import Config
 from evalstream.errors import EvalstreamError
-from evalstream.kafka.cluster import Cluster
+from evalstream.kafka.cluster import Cluster, PolicyError
 from evalstream.kafka.reader import KafkaRecord, read_topics
-from evalstream.kafka.session_table import CHANGELOG_CONFIG, changelog_topic
+from evalstream.kafka.session_table import changelog_topic
 from evalstream.kafka.settings import KafkaConfig
+
+log = logging.getLogger("evalstream")
+
+_COMPACTED = {"cleanup.policy": "compact"}
+# These keep a changelog short, and so a restart quick. Managed services may not allow them.
+_COMPACTED_SOON = _COMPACTED | {
+    # Only closed segments are compacted, and recovery reads whatever isn't.
+    "segment.bytes": str(32 * 2**20),
+    "segment.ms": "600000",
+    "min.cleanable.dirty.ratio": "0.2",
+    # It reads the deletions too, which need only outlast one reading.
+    "delete.retention.ms": "600000",
+}
 
 
 def prepare_topics(config: Config) -> dict[str, int | None]:
@@ -31,7 +45,11 @@ def prepare_topics(config: Config) -> dict[str, int | None]:
 def prepare_changelog(cluster: Cluster, kafka: KafkaConfig, topic: str) -> str:
     """Give an input's changelog a partition for each of the input's. Returns its name."""
     name, partitions = changelog_topic(kafka.group_id, topic), len(cluster.partitions([topic]))
-    count = cluster.ensure_topics([name], partitions=partitions, config=CHANGELOG_CONFIG)[name]
+    if cluster.partition_count(name) is None and (
+        caveat := create_changelog(cluster, name, partitions)
+    ):
+        log.warning("Created topic %r. %s", name, caveat)
+    count = len(cluster.partitions([name]))
     cluster.require_topic_right("Read", name)
     if count < partitions:
         if not kafka.create_topics:
@@ -40,6 +58,21 @@ def prepare_changelog(cluster: Cluster, kafka: KafkaConfig, topic: str) -> str:
             )
         cluster.add_partitions(name, partitions)
     return name
+
+
+def create_changelog(
+    cluster: Cluster, name: str, partitions: int | None, *, validate_only: bool = False
+) -> str | None:
+    """Gives a warning for the user if the cluster allows only its own compaction settings."""
+    try:
+        cluster.create_topic(name, partitions, _COMPACTED_SOON, validate_only=validate_only)
+    except PolicyError:
+        cluster.create_topic(name, partitions, _COMPACTED, validate_only=validate_only)
+        return (
+            "The cluster refuses the settings that compact it early, so it has the cluster's own, "
+            "and restoring sessions may take longer."
+        )
+    return None
 
 
 def read_partitions(
