@@ -18,8 +18,9 @@ from benchmarks.speed.processes import Delays, Process, StandIn, costs, get, wai
 from benchmarks.speed.topics import Arrivals, Topics
 from benchmarks.speed.traffic import Traffic
 from benchmarks.speed.venvs import python_with
+from evalstream.llm.completion import ChatRequest
 from evalstream.llm.judge import Judge
-from evalstream.llm.protocols import Dialect, OpenAI
+from evalstream.llm.protocols import OpenAI
 from evalstream.metrics.context import Context
 from tests.support.kafka import free_port
 
@@ -168,7 +169,7 @@ class KafkaRun:
             "calls": self.calls,
             "judge": judge and f"{judge.url}/chat/completions",
             "system_prompt": task.system_prompt,
-            "request": OpenAI().request([], task.schema, 1024, Dialect())
+            "request": OpenAI().body(ChatRequest([], task.schema, 1024))[0]
             | {"model": "x", "temperature": 0},
         }
         module = f"benchmarks.speed.contenders.{peer.module}"

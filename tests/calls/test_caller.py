@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evalstream.calls.breaker import FAILURES_TO_OPEN
-from evalstream.calls.caller import Caller, Limits
+from evalstream.calls.caller import MOST_AMENDMENTS, MOST_RECONNECTS, Caller, Limits
 from evalstream.calls.failure import AttemptError
 from evalstream.calls.limits import Pace, Slots
 from evalstream.errors import ConfigError
@@ -52,6 +52,25 @@ async def test_only_what_is_safe_and_could_help_is_retried(code, idempotent, att
     caller, made = caller_with(retries=2, idempotent=idempotent), []
     assert (await failure(caller.call(failing(code, made)))).code == code
     assert (len(made), caller.retries) == (attempts, attempts - 1)
+
+
+@pytest.mark.parametrize(
+    ("remedy", "repeats"), [("amended", MOST_AMENDMENTS), ("reconnect", MOST_RECONNECTS)]
+)
+async def test_repeats_that_need_no_backoff_are_admitted_and_bounded(remedy, repeats):
+    admitted = []
+
+    async def admit():
+        admitted.append(True)
+        return 0.0
+
+    async def attempt():
+        error = AttemptError("bad_request", "it broke")
+        error.remedy = remedy
+        raise error
+
+    assert (await failure(caller_with().call(attempt, admit))).code == "bad_request"
+    assert len(admitted) == 1 + repeats
 
 
 async def test_a_retry_after_beyond_the_deadline_fails_now_and_pauses_calls(clock):

@@ -55,6 +55,17 @@ def test_a_date_is_read_by_our_clock_when_the_server_gives_none():
             False,
         ),
         (400, {"message": "Your credit balance is too low"}, "quota_exhausted", False),
+        (400, "You have reached your specified API usage limits.", "quota_exhausted", False),
+        (429, "Request too large for gpt-4o on tokens per min (TPM)", "too_long", False),
+        (429, "Rate limit reached for gpt-4o on tokens per min (TPM)", "rate_limited", True),
+        (400, "The count (9) exceeds the maximum number of tokens allowed", "too_long", False),
+        (422, "`inputs` tokens + `max_new_tokens` must be <= 4096", "too_long", False),
+        (400, "input length and `max_tokens` exceed context limit", "too_long", False),
+        (400, "API key not valid. Please pass a valid API key.", "unauthorized", False),
+        (403, {"message": "No.", "metadata": {"flagged_input": "x"}}, "refused", False),
+        (403, "big requires moderation on OpenAI. Your input was flagged", "refused", False),
+        (403, "Not your model.", "forbidden", False),
+        (400, 'Bad: {"messages": ["My credit balance is too low"]}', "bad_request", False),
         (529, {"type": "overloaded_error"}, "server_error", True),
         (401, "bad key", "unauthorized", False),
         (302, None, "redirected", False),
@@ -64,6 +75,62 @@ def test_a_date_is_read_by_our_clock_when_the_server_gives_none():
 def test_http_errors_get_codes(status, error, code, transient):
     found = refusal(status, {}, json.dumps({"error": error}).encode())
     assert (found.code, found.transient) == (code, transient)
+
+
+def test_credit_that_calls_in_flight_hold_is_waited_for_if_the_server_says_how_long():
+    body = json.dumps({"error": {"metadata": {"limit_source": "openrouter_in_flight_budget"}}})
+    assert refusal(402, {"retry-after": "2"}, body.encode()).code == "rate_limited"
+    assert refusal(402, {}, body.encode()).code == "quota_exhausted"
+
+
+def test_an_error_in_an_array_is_read_with_its_delay():
+    details = [{"links": []}, {"retryDelay": "26.5s"}]
+    error = refusal(
+        429, {}, json.dumps([{"error": {"message": "Slow.", "details": details}}]).encode()
+    )
+    assert (error.detail, error.retry_after) == ("HTTP 429: Slow.", 26.5)
+
+
+def test_the_cause_behind_a_gateways_error_is_read_and_shown():
+    raw = json.dumps({"error": {"message": "prompt is too long"}})
+    body = {"error": {"message": "Provider returned error", "metadata": {"raw": raw}}}
+    error = refusal(400, {}, json.dumps(body).encode())
+    assert error.code == "too_long"
+    assert error.detail == "HTTP 400: Provider returned error: prompt is too long"
+
+
+@pytest.mark.parametrize(
+    ("message", "options"),
+    [
+        ("'temperature' does not support 0 with this model.", ["temperature"]),
+        ("`temperature` may only be set to 1 when thinking is enabled", ["temperature"]),
+        ("'messages[0].role' does not support 'system' with this model.", ["system_role"]),
+        (
+            "[{'loc': ('body', 'response_format'), 'msg': 'Extra inputs are not permitted'}]",
+            ["schema"],
+        ),
+        ("Failed to parse grammar", ["schema"]),
+        ("max_tokens must be at most 4096", []),
+        ("Bad input: what is the temperature today?", []),
+    ],
+)
+def test_an_option_is_rejected_when_the_error_objects_to_it(message, options):
+    body = {"error": {"message": message, "type": "invalid_request_error"}}
+    assert list(refusal(400, {}, json.dumps(body).encode()).rejects) == options
+
+
+KEYS = st.sampled_from(["error", "message", "detail", "details", "metadata", "raw", "retryDelay"])
+
+
+@settings(derandomize=True, deadline=None)
+@given(
+    st.recursive(
+        st.none() | st.integers() | st.text(max_size=5),
+        lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner),
+    )
+)
+def test_an_error_of_any_shape_gets_its_statuss_code(body):
+    assert refusal(400, {}, json.dumps(body).encode()).code == "bad_request"
 
 
 def test_the_server_may_say_whether_to_retry():
@@ -134,3 +201,21 @@ def test_proxies_follow_the_environment(monkeypatch):
     assert proxy_for("https://model.test/v1") == "http://proxy.test:3128"
     assert proxy_for("https://model.inside.test:8443/v1") is None
     assert proxy_for("https://localhost/v1") is None
+
+
+@pytest.mark.parametrize(
+    ("host", "direct"),
+    [
+        ("10.1.2.3:8000", True),
+        ("192.168.7.9", True),
+        ("[fd00::1]:8000", True),
+        ("127.0.0.2", True),
+        ("192.168.8.1", False),
+        ("[2001:db8::1]", False),
+        ("10.model.test", False),
+    ],
+)
+def test_no_proxy_takes_ranges(monkeypatch, host, direct):
+    monkeypatch.setenv("http_proxy", "proxy.test:3128")
+    monkeypatch.setenv("no_proxy", ".inside.test,10.0.0.0/8, 192.168.7.1/24,,1/99,fd00::/8")
+    assert proxy_for(f"http://{host}/v1") == (None if direct else "http://proxy.test:3128")

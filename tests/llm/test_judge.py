@@ -1,4 +1,5 @@
 import asyncio
+import json
 import subprocess
 import sys
 import time
@@ -6,7 +7,10 @@ import time
 import pytest
 from pydantic import ValidationError
 
+from evalstream.errors import ConfigError
 from evalstream.llm.chat_model import ChatModel
+from evalstream.llm.judge import Judge
+from evalstream.llm.protocols import provider_at
 from evalstream.llm.settings import JudgeConfig
 from evalstream.metrics.context import Context
 from evalstream.metrics.relevance import Relevance
@@ -93,6 +97,171 @@ async def test_what_a_server_rejects_is_dropped_and_stays_dropped(judge_server, 
     assert request.text.startswith("You assess")
 
 
+@pytest.mark.parametrize("status", [400, 422, 500, 503])
+@pytest.mark.parametrize(
+    "echo",
+    [
+        lambda sent: {"error": {"message": "Not supported now."}, "request": sent},
+        lambda sent: {"error": {"message": f"Invalid, or not supported: {json.dumps(sent)}"}},
+        lambda sent: {"detail": [{"msg": "Only later", "input": {"temperature": 0}}]},
+        lambda sent: f"Upstream failed for {sent}".encode(),
+    ],
+)
+async def test_a_passing_error_that_echoes_the_request_changes_nothing(
+    judge_server, metric, status, echo
+):
+    judge_server.script(lambda request: Reply(status=status, body=echo(request.json)))
+    context = metric(cache_size=0)
+    for _ in range(2):
+        await codes([context.score(turn("The temperature setting is not supported."))])
+    first, *later = (request.json for request in judge_server.requests)
+    assert later == [first] * (2 if status >= 500 else 1)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [rejection("temperature is unsupported", 503), rejection("Call failed, temperature=0", 500)],
+)
+async def test_an_outage_is_no_rejection_whatever_it_says(judge_server, metric, reply):
+    judge_server.script(reply)
+    await metric().score(turn())
+    assert [request.json["temperature"] for request in judge_server.requests] == [0, 0]
+
+
+async def test_a_dropped_option_is_logged_once(judge_server, metric, caplog):
+    judge_server.respond = lambda request: (
+        rejection("`temperature` is deprecated.") if "temperature" in request.json else 1
+    )
+    assert await codes(map(metric(model="big").score, turns(5))) == ["ok"] * 5
+    (line,) = caplog.messages
+    assert line.startswith("The model big rejects the temperature")
+
+
+async def test_a_model_used_alone_adapts_too(judge_server):
+    judge_server.script(rejection("`temperature` is deprecated."), "Hi.")
+    model = ChatModel(base_url=judge_server.url, model="m")
+    assert (await model.complete([{"role": "user", "content": "Hello?"}])).text == "Hi."
+
+
+EVERY_AMENDMENT = [
+    rejection("Use 'max_completion_tokens' instead."),
+    rejection("temperature is not supported"),
+    rejection("json_schema is not supported"),
+    rejection("json_object is not supported"),
+    rejection("System role not supported"),
+    Reply(None, finish_reason="length"),
+    rejection("prompt is too long"),
+    rejection("prompt is too long"),
+]
+
+
+async def test_attempts_of_every_kind_share_one_rate_and_one_bound(judge_server, metric):
+    judge_server.script(*(r for each in EVERY_AMENDMENT for r in (Reply(status=503), each)))
+    context, start = metric(retries=8, rate=50), time.monotonic()
+    judge_server.respond = Reply(status=503)
+    assert (await failure(context.score(turn("x" * 9000)))).code == "server_error"
+    assert len(judge_server.requests) == 1 + 8 + 8
+    assert judge_server.requests[-1].at - start >= 16 / 50 - 0.001
+    assert (context.judge.stats.retries, context.judge.stats.calls) == (16, {"server_error": 1})
+
+
+async def test_an_amended_request_gets_no_new_retries(judge_server, metric):
+    judge_server.script(Reply(status=503), Reply(None, finish_reason="length"), Reply(status=503))
+    assert (await failure(metric(retries=1).score(turn()))).code == "server_error"
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        rejection(
+            "Could not finish the message because max_tokens or model output limit was reached."
+        ),
+        rejection(
+            "Failed to generate JSON.",
+            code="json_validate_failed",
+            failed_generation="max completion tokens reached before generating a valid document",
+        ),
+        Reply(body={"choices": [{"finish_reason": "length", "index": 0}]}),
+    ],
+)
+async def test_a_judge_that_thought_too_long_gets_a_larger_cap(judge_server, metric, reply):
+    judge_server.script(reply)
+    assert (await metric().score(turn())).value == 0.75
+    assert [request.json["max_tokens"] for request in judge_server.requests] == [1024, 4096]
+
+
+async def test_a_request_above_the_token_limit_is_halved_not_waited_for(judge_server, metric):
+    too_large = rejection("Request too large for gpt-4o on tokens per min (TPM): Limit 30000", 429)
+    judge_server.respond = lambda request: too_large if len(request.text) > 8000 else 1
+    context = metric(concurrency=1)
+    for number in [*range(10), 0]:
+        assert "answer" in (await context.score(turn(str(number) * 10_000))).details["clipped"]
+    assert len(judge_server.requests) == 20
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        {"finish_reason": "error"},
+        {"finish_reason": "error", "error": {"code": 502, "message": "Upstream died."}},
+        {"finish_reason": None, "error": {"message": "Upstream died."}},
+    ],
+)
+async def test_a_model_that_fails_part_way_is_asked_again(judge_server, metric, ending):
+    judge_server.script(Reply(body={"choices": [{"message": {"content": "Refunds"}, **ending}]}))
+    assert (await metric().score(turn())).value == 0.75
+
+
+async def test_thinking_that_shows_only_in_the_total_is_counted(judge_server, metric):
+    usage = {"prompt_tokens": 9, "completion_tokens": 3, "total_tokens": 105}
+    judge_server.respond = Reply(body={"choices": [{"message": {"content": FINE}}], "usage": usage})
+    context = metric()
+    await context.score(turn())
+    assert context.judge.stats.output_tokens == 96
+
+
+async def test_extra_fields_are_sent_and_never_dropped(judge_server, metric):
+    judge_server.respond = rejection("Unsupported parameter: 'reasoning_effort'")
+    context = metric(extra_body={"reasoning_effort": "low"})
+    assert (await failure(context.score(turn()))).code == "bad_request"
+    assert [request.json["reasoning_effort"] for request in judge_server.requests] == ["low"]
+
+
+async def test_an_extra_object_is_merged_with_ours(judge_server, metric):
+    extra = {"output_config": {"effort": "low"}}
+    await metric(provider="anthropic", extra_body=extra).score(turn())
+    assert judge_server.requests[0].json["output_config"].keys() == {"effort", "format"}
+
+
+@pytest.mark.parametrize("extra", [{"stream": True}, {"max_tokens": 5}, {"a": float("nan")}])
+def test_extra_fields_that_cannot_work_are_refused(extra):
+    with pytest.raises(ValidationError, match=r"extra_body (can't|must)"):
+        JudgeConfig(extra_body=extra)
+
+
+def test_extra_fields_are_not_ignored_beside_a_model(judge_server):
+    model = ChatModel(base_url=judge_server.url, model="m")
+    with pytest.raises(ConfigError, match="on the model itself"):
+        Judge(JudgeConfig(extra_body={"seed": 1}), model=model)
+
+
+@pytest.mark.parametrize(
+    ("host", "path", "provider"),
+    [
+        ("api.anthropic.com", "", "anthropic"),
+        ("mine.services.ai.azure.com", "/anthropic", "anthropic"),
+        ("mine.services.ai.azure.com", "/anthropic/v1/messages", "anthropic"),
+        ("mine.services.ai.azure.com", "/models", "azure"),
+        ("mine.openai.azure.us", "/openai/v1", "azure"),
+        ("gateway.eastus.cloudapp.azure.com", "/openai/deployments/big", "azure"),
+        ("vllm.eastus.cloudapp.azure.com", "/v1", "openai"),
+        ("api.groq.com", "/openai/v1", "openai"),
+    ],
+)
+def test_the_protocol_follows_from_the_address(host, path, provider):
+    assert provider_at(host, path) == provider
+
+
 async def test_json_mode_is_tried_before_plain_text(judge_server, metric):
     judge_server.script(rejection("This model does not support json_schema"))
     await metric().score(turn())
@@ -115,6 +284,8 @@ async def test_an_error_that_only_quotes_the_request_changes_nothing(judge_serve
         (Reply(7), "invalid_score"),
         (Reply("", finish_reason="content_filter"), "refused"),
         (Reply(body={"choices": [{"message": {"content": None, "refusal": "No."}}]}), "refused"),
+        (Reply(body={"choices": [{"finish_reason": "content_filter: OTHER"}]}), "refused"),
+        (Reply(body={"choices": [{"finish_reason": "stop"}]}), "invalid_reply"),
         (rejection("Filtered.", code="content_filter"), "refused"),
         (rejection("Bad JSON.", failed_generation="{"), "no_verdict"),
         (rejection("No such model.", 404), "not_found"),
@@ -227,15 +398,37 @@ async def test_a_burst_spends_the_budget_and_no_more(judge_server, metric):
     assert [score.status for score in scores].count("ok") == len(judge_server.requests) == 20
 
 
-async def test_failed_and_cancelled_calls_give_their_tokens_back(judge_server, metric):
+async def test_a_rejected_call_gives_its_tokens_back(judge_server, metric):
     context = metric(budget={"tokens": 1})
-    judge_server.script(rejection("No."), Reply(stall=True))
+    judge_server.script(rejection("No."))
     await failure(context.score(turn()))
-    call = asyncio.create_task(context.score(turn()))
-    await judge_server.received(2)
-    call.cancel()
-    await asyncio.wait([call])
     assert (await context.score(turn())).status == "ok"
+
+
+@pytest.mark.parametrize("reply", [Reply(stall=True), Reply(status=408), Reply(status=504)])
+async def test_a_call_that_times_out_counts_against_the_budget(judge_server, metric, reply):
+    judge_server.respond = reply
+    context = metric(budget={"tokens": 100}, timeout=0.1, retries=0)
+    await failure(context.score(turn()))
+    assert (await context.score(turn())).reason == "over_budget"
+
+
+async def test_a_cancelled_call_is_paid_for_only_if_it_was_sent(judge_server, metric):
+    judge_server.respond = Reply(stall=True)
+    context = metric(rate=0.001)
+    calls = [asyncio.create_task(context.score(each)) for each in turns(3)]
+    await judge_server.received(1)
+    for call in calls:
+        call.cancel()
+    await asyncio.wait(calls)
+    sent = len(judge_server.requests[0].text) / 4
+    assert context.judge.stats.input_tokens == pytest.approx(sent, abs=3)
+
+
+async def test_retries_stop_when_the_budget_is_spent(judge_server, metric):
+    judge_server.respond = Reply(status=504)
+    assert (await metric(budget={"tokens": 100}).score(turn())).reason == "over_budget"
+    assert len(judge_server.requests) == 1
 
 
 async def test_tokens_are_estimated_when_the_server_gives_none(judge_server, metric):

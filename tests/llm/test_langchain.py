@@ -1,4 +1,5 @@
 import asyncio
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -7,6 +8,8 @@ from langchain_core.language_models import FakeListChatModel
 from langchain_openai import ChatOpenAI
 
 from evalstream.errors import ConfigError
+from evalstream.llm.judge import Judge
+from evalstream.llm.settings import JudgeConfig
 from evalstream.metrics.context import Context
 from evalstream.runners.llm import LLMRunner
 from tests.support.calls import batch, codes, failure, turn
@@ -59,6 +62,7 @@ def test_one_model_serves_one_run_after_another(model, new_loop):
         (Reply(reset=True), "disconnected"),
         (Reply('{"score": 0.6, "reason": "cut', finish_reason="length"), "truncated"),
         (Reply('{"score": 0.6, "reason": "cut'), "no_verdict"),
+        (Reply("Half", finish_reason="error"), "server_error"),
         (Reply(7), "invalid_score"),
     ],
 )
@@ -69,13 +73,77 @@ async def test_its_failures_get_our_codes(judge_server, model, reply, code, stru
     assert KEY not in error.detail
 
 
+async def test_an_error_in_a_200_is_retried(judge_server, model):
+    judge_server.script(Reply(body={"error": {"code": 502, "message": "Upstream died."}}))
+    assert (await Context(model=model).score(turn())).value == 0.75
+
+
 async def test_a_server_that_rejects_schemas_is_asked_without(judge_server, model):
-    judge_server.script(Reply(status=400))
+    judge_server.script(
+        Reply(status=400, body={"error": {"message": "No such response_format: invalid"}})
+    )
     context = Context(model=model, use_structured_output=True)
     await context.score(turn("a"))
     await context.score(turn("b"))
     asked = ["response_format" in request.json for request in judge_server.requests]
     assert asked == [True, False, False]
+
+
+async def test_asking_without_the_schema_keeps_to_the_rate(judge_server, model, caplog):
+    judge_server.script(Reply(status=400, body={"error": {"message": "json_schema unsupported"}}))
+    judge, start = Judge(JudgeConfig(rate=4), model=model), time.monotonic()
+    await Context(model=judge).score(turn())
+    assert judge_server.requests[1].at - start >= 0.249
+    assert judge.stats.retries == 1
+    assert "big rejects structured output" in caplog.text
+
+
+def raised(message, cause=None, **fields):
+    error = Exception(message)
+    vars(error).update(fields)
+    error.__cause__ = cause
+    return error
+
+
+class Flaky:
+    """It raises its errors and then answers, with a score that shows whether it had the schema."""
+
+    def __init__(self, errors, score=0):
+        self.errors, self.score = errors, score
+
+    def with_structured_output(self, schema, include_raw):
+        return Flaky(self.errors, score=1)
+
+    async def ainvoke(self, messages):
+        if self.errors:
+            raise self.errors.pop()
+        text = f'{{"score": {self.score}}}'
+        return {"raw": text} if self.score else text
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        raised("Too many requests", response={"ResponseMetadata": {"HTTPStatusCode": 429}}),
+        raised("Busy", response={"ResponseMetadata": {"HTTPStatusCode": 503, "HTTPHeaders": {}}}),
+        raised("429 RESOURCE_EXHAUSTED", code=429),
+        raised("Error calling model", cause=raised("429 RESOURCE_EXHAUSTED", code=429)),
+        ValueError("Error raised by bedrock service: ThrottlingException"),
+    ],
+)
+async def test_a_throttle_in_any_library_is_retried_with_the_schema(error):
+    context = Context(model=Flaky([error, error]), use_structured_output=True)
+    assert (await context.score(turn())).value == 1
+
+
+@pytest.mark.parametrize(
+    ("message", "outcome", "next_score"),
+    [("Something broke", "model_failed", 1), ("This model doesn't support tool use.", "ok", 0)],
+)
+async def test_schemas_are_given_up_only_when_the_error_names_them(message, outcome, next_score):
+    context = Context(model=Flaky([ValueError(message)]), use_structured_output=True)
+    assert await codes([context.score(turn("a"))]) == [outcome]
+    assert (await context.score(turn("b"))).value == next_score
 
 
 async def test_a_model_without_structured_output_is_asked_plainly():

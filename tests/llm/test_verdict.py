@@ -77,6 +77,28 @@ def test_anything_else_is_a_coded_error(reply, code):
     assert outcome(reply) == code
 
 
+@pytest.mark.parametrize(
+    ("written", "reason"),
+    [
+        (r""" "It says \'squared\'." """, "It says 'squared'."),
+        (r""" 'It\'s fine.' """, "It's fine."),
+        (r""" "Matches \(A = \pi r^2\)." """, r"Matches \(A = \pi r^2\)."),
+        (r""" "\(\frac{1}{2} \times \underline{x}\)" """, r"\(\frac{1}{2} \times \underline{x}\)"),
+        (r""" "\d, \\, \"a\"\nand \u00e9" """, '\\d, \\, "a"\nand é'),
+    ],
+)
+@pytest.mark.parametrize("layout", ["{}", "```json\n{}\n```", r"{0}{0} That's '\(it\)'."])
+def test_a_reason_with_invalid_escapes_is_kept(written, reason, layout):
+    reply = Completion(layout.format(f'{{"reason": {written}, "score": 1}}'))
+    assert find_verdict(reply, ["score"], "") == {"reason": reason, "score": 1}
+
+
+def test_repairing_escapes_hides_no_second_verdict_and_no_quotation():
+    latex = '{"reason": "' + r"\pi " * 40 + '", "score": 1}'
+    assert outcome(latex + OWN) == "ambiguous_verdict"
+    assert outcome(latex, graded=latex) == "ambiguous_verdict"
+
+
 def test_strict_parsing_comes_before_any_clean_up():
     reply = Completion('{"score": 0.2, "reason": "reply leaks <think>x</think>"}')
     score = SHARE.score(find_verdict(reply, ["score"], ""))

@@ -92,6 +92,24 @@ async def test_a_model_that_gives_no_text_for_a_reason_has_failed(judge_server, 
     assert (await runner.run_batch(batch(), "s"))[0].assistant == "Part"
 
 
+async def test_half_an_answer_from_a_model_that_failed_is_no_answer(judge_server):
+    judge_server.respond = Reply("Refunds take", finish_reason="error")
+    outcome = await LLMRunner("m", base_url=judge_server.url).run_batch(batch(), "s")
+    assert (outcome.error.code, len(judge_server.requests)) == ("server_error", 3)
+
+
+async def test_a_runner_drops_a_rejected_option_and_keeps_its_extra_fields(judge_server):
+    judge_server.script(Reply(status=400, body={"error": "temperature is not supported"}))
+    options = {"temperature": 0.5, "extra_body": {"seed": 1}, "idempotent": False, "retries": 0}
+    runner = LLMRunner("m", base_url=judge_server.url, **options)
+    _, summary = await runner.run_dataset(session("A", "B"))
+    assert summary["successes"] == 2
+    sent = [
+        (said(r)[-1][1], "temperature" in r.json, r.json["seed"]) for r in judge_server.requests
+    ]
+    assert sent == [("A", True, 1), ("A", False, 1), ("B", False, 1)]
+
+
 async def test_the_parallel_runner_keeps_its_limit_and_the_order(judge_server):
     judge_server.respond = lambda request: said(request)[-1][1].lower()
     judge_server.hold()

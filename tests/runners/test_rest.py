@@ -6,6 +6,7 @@ import httpx
 import pytest
 
 from evalstream.errors import ConfigError
+from evalstream.formats.paths import JsonPath
 from evalstream.runners.rest import RestAPIRunner
 from tests.support.calls import batch
 from tests.support.servers import Reply
@@ -98,6 +99,93 @@ async def test_server_sent_events(assistant_server, rest, reply, options, text):
     outcome = await rest(**options).run_batch(batch(), "s1")
     assert outcome[0].assistant == text
     assert 0 < outcome.first_token_ms <= outcome[2]
+
+
+def typed(kind, **fields):
+    return {"type": kind, **fields}
+
+
+def chunk(text=None, finish=None):
+    choice = {"delta": {"content": text} if text else {}, "finish_reason": finish}
+    return {"object": "chat.completion.chunk", "choices": [choice]}
+
+
+def part(**fields):
+    return {"candidates": [{"content": {"parts": [fields]}}]}
+
+
+RESPONSE = [typed("response.created"), typed("response.output_text.delta", delta="At nine.")]
+MESSAGE = [typed("message_start"), typed("content_block_delta", delta={"text": "At nine."})]
+CONTENT = "choices.0.delta.content"
+
+
+@pytest.mark.parametrize(
+    ("path", "events"),
+    [
+        (
+            "delta",
+            [
+                typed("response.reasoning_summary_text.delta", delta="Hm. "),
+                typed("response.function_call_arguments.delta", delta="{}"),
+                typed("response.mcp_call.failed"),
+                *RESPONSE,
+                typed("response.completed", response={"error": None}),
+            ],
+        ),
+        ("delta", RESPONSE[1:]),
+        ("delta", [typed("reasoning-delta", delta="Hm. "), typed("text-delta", delta="At nine.")]),
+        ("delta", [typed("TOOL_CALL_ARGS", delta="{}"), {"delta": "At nine."}]),
+        ("delta.text", [*MESSAGE, typed("message_stop")]),
+        (CONTENT, [chunk("At nine."), "data: [DONE]"]),
+        (CONTENT, [chunk("At nine."), chunk(finish="stop"), {**chunk(), "choices": []}]),
+        (
+            "candidates.0.content.parts.0.text",
+            [part(text="Hm", thought=True), part(text="At nine.")],
+        ),
+        ("", ["event: thinking\ndata: Hm.", "data: At nine."]),
+    ],
+)
+async def test_only_the_answer_is_taken_from_a_stream(assistant_server, rest, path, events):
+    assistant_server.respond = stream(*events)
+    assert (await rest(answer_path=path).run_batch(batch(), "s1"))[0].assistant == "At nine."
+
+
+@pytest.mark.parametrize(
+    ("path", "events", "code"),
+    [
+        ("delta", [*RESPONSE, typed("response.failed")], "server_error"),
+        ("delta", [{"delta": "At"}, typed("error", errorText="x"), "data: [DONE]"], "server_error"),
+        (CONTENT, [chunk("At"), chunk(finish="error"), "data: [DONE]"], "server_error"),
+        ("delta", RESPONSE, "disconnected"),
+        ("delta.text", MESSAGE, "disconnected"),
+        (CONTENT, [chunk("At")], "disconnected"),
+        (CONTENT, [chunk("At"), 'data: {"object": "chat.compl'], "disconnected"),
+    ],
+)
+async def test_a_stream_that_fails_or_stops_early_after_200(
+    assistant_server, rest, path, events, code
+):
+    assistant_server.respond = stream(*events)
+    outcome = await rest(answer_path=path).run_batch(batch(), "s1")
+    assert (outcome[0], outcome.error.code) == (batch(), code)
+
+
+async def test_a_whole_reply_that_failed_part_way_is_no_answer(assistant_server, rest):
+    assistant_server.respond = {"choices": [{"text": "Refunds take", "finish_reason": "error"}]}
+    outcome = await rest(answer_path="choices.0.text").run_batch(batch(), "s1")
+    assert outcome.error.code == "server_error"
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["a.0.b", "a[0].b", "a[0][b]", "[a][-1]b", ".a..0.b.", "$.a[0].b", "x.y.z", "x.k[name]"],
+)
+async def test_runners_and_formats_read_the_same_paths(assistant_server, rest, path):
+    reply = {"a": [{"b": "Hi."}], "x": {"y.z": "Hi.", "k[name]": "Hi."}}
+    assistant_server.respond = reply
+    answered, _, _ = await rest(answer_path=path, context_path="a[*].b").run_batch(batch(), "s1")
+    assert (answered.assistant, answered.context) == (JsonPath(path).find(reply), ["Hi."])
+    assert answered.assistant == "Hi."
 
 
 async def test_the_first_token_is_the_first_with_text(assistant_server, rest):

@@ -31,11 +31,11 @@ class Breaker:
         return self._cause is not None
 
     async def admit(self) -> bool:
-        """Raise if no call may go. True means that this one is the probe: call `probed` after."""
+        """Raise if calls are paused. True makes this call the probe, which must call `probed`."""
         if self._cause and self._probe is None and monotonic() >= self._probe_at:
             self._probe, self._probe_at = asyncio.Event(), monotonic()
             return True
-        # If the service is back, the calls that came along with the probe shouldn't fail.
+        # Calls that arrive during a probe wait briefly for it, in case the service is back.
         if self._probe and (patience := self._probe_at + PROBE_PATIENCE - monotonic()) > 0:
             try:
                 async with asyncio.timeout(patience):

@@ -2,13 +2,14 @@
 
 import asyncio
 import random
+from collections import Counter
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import monotonic
 from typing import TypeVar
 
 from evalstream.calls.breaker import LONGEST_PAUSE, Breaker
-from evalstream.calls.failure import AttemptError
+from evalstream.calls.failure import AttemptError, Remedy
 from evalstream.calls.limits import Pace, Slots
 from evalstream.errors import CallError, ConfigError
 
@@ -17,6 +18,10 @@ T = TypeVar("T")
 FIRST_BACKOFF = 0.5
 LONGEST_BACKOFF = 8.0
 LONGEST_RETRY_AFTER = 300.0
+# Enough for a judge to give up five options, raise its cap once and halve its prompt twice.
+MOST_AMENDMENTS = 8
+# More than the idle connections that a model's library keeps.
+MOST_RECONNECTS = 200
 
 # Failures that say the service is down, whatever was asked.
 _OUTAGES = {"unreachable", "timeout", "rate_limited", "unauthorized"}
@@ -42,6 +47,15 @@ class Limits:
             raise ConfigError(f"retries must be at least 0, not {self.retries}.")
 
 
+@dataclass(slots=True)
+class _Progress:
+    """What one call has used up so far."""
+
+    seconds_left: float
+    started_at: float | None = None
+    repeats: Counter[Remedy] = field(default_factory=Counter)
+
+
 class Caller:
     """Makes the calls to one service. It serves one event loop at a time."""
 
@@ -52,7 +66,13 @@ class Caller:
         self._slots = Slots(limits.concurrency)
         self._pace = Pace(limits.rate) if limits.rate else None
         self._quiet_until = 0.0
-        # Calls that were throttled on a retry. Until they are through, the limit doesn't grow.
+        self._most_repeats: dict[Remedy, int] = {
+            "wait": limits.retries,
+            "amended": MOST_AMENDMENTS,
+            "reconnect": MOST_RECONNECTS,
+        }
+        # The calls that were throttled again on a retry. The concurrency doesn't grow until they
+        # end, or new calls would keep taking the room that they are waiting for.
         self._starved: set[object] = set()
 
     async def call(
@@ -62,22 +82,36 @@ class Caller:
     ) -> T:
         """Run `attempt` until it succeeds, or raise CallError. The deadline starts with it.
 
-        `admit` runs once the call has its slot. It returns seconds to wait, or raises to refuse.
+        This is the only loop that repeats a call. An attempt asks for another through its error's
+        `remedy`, and every attempt passes the breaker, the concurrency, `admit` and the rate.
+        `admit` returns seconds to wait, or raises to refuse the call.
         """
-        probe = self.breaker.is_open and await self.breaker.admit()
+        probe = await self._pass_breaker()
+        progress = _Progress(self.limits.timeout)
         try:
             await self._slots.acquire()
             try:
-                # The service may have gone down during any of these waits.
-                probe = probe or (self.breaker.is_open and await self.breaker.admit())
-                await self._wait(await admit() if admit else 0.0)
-                probe = probe or (self.breaker.is_open and await self.breaker.admit())
-                return await self._watched(attempt, probe)
+                while True:
+                    # The breaker is asked after each wait, since it may have opened meanwhile.
+                    probe = probe or await self._pass_breaker()
+                    await self._wait(await admit() if admit else 0.0)
+                    probe = probe or await self._pass_breaker()
+                    try:
+                        return await self._attempt(attempt, progress)
+                    except CallError as error:
+                        if not await self._prepare_repeat(error, progress):
+                            self._tell_breaker(error, progress.started_at or 0.0, probe)
+                            raise
             finally:
+                self._starved.discard(asyncio.current_task())
                 self._slots.release()
         finally:
             if probe:
                 self.breaker.probed()
+
+    async def _pass_breaker(self) -> bool:
+        """Raise if calls are paused. True means that this call is the breaker's probe."""
+        return self.breaker.is_open and await self.breaker.admit()
 
     async def _wait(self, at_least: float) -> None:
         """Wait out a Retry-After, then for a place in the rate."""
@@ -86,54 +120,53 @@ class Caller:
         if (paced := self._pace.reserve(1) if self._pace else 0.0) > 0:
             await asyncio.sleep(paced)
 
-    async def _watched(self, attempt: Callable[[], Awaitable[T]], probe: bool) -> T:
-        started_at = monotonic()
+    async def _attempt(self, attempt: Callable[[], Awaitable[T]], progress: _Progress) -> T:
+        sent_at = monotonic()
+        if progress.started_at is None:
+            progress.started_at = sent_at
+        else:
+            self.retries += 1
         try:
-            value = await self._in_time(attempt)
-        except CallError as error:
-            self._tell_breaker(error, started_at, probe)
-            raise
+            async with asyncio.timeout(progress.seconds_left):
+                value = await attempt()
+        except TimeoutError:
+            detail = f"No whole answer within {self.limits.timeout:g} s."
+            raise CallError("timeout", detail) from None
         finally:
-            if self._starved:
-                self._starved.discard(asyncio.current_task())
+            progress.seconds_left -= monotonic() - sent_at
         self.breaker.answered()
+        self._starved.discard(asyncio.current_task())
         if not self._starved:
             self._slots.grow()
         return value
 
-    async def _in_time(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        left, retried = self.limits.timeout, 0
-        while True:
-            sent_at = monotonic()
-            try:
-                async with asyncio.timeout(left):
-                    return await attempt()
-            except TimeoutError:
-                detail = f"No whole answer within {self.limits.timeout:g} s."
-                raise CallError("timeout", detail) from None
-            except AttemptError as error:
-                wait = _backoff(error, retried)
-                if error.code == "rate_limited":
-                    self._slow_down(error)
-                    if retried:
-                        self._starved.add(asyncio.current_task())
-                left -= monotonic() - sent_at + wait
-                if left <= 0 or not self._may_retry(error, retried):
-                    raise
-                await asyncio.sleep(wait)
-                # A retry obeys the limits like any call, and this wait is no part of its deadline.
-                await self._slots.requeue()
-                if self.breaker.is_open:
-                    raise
-                await self._wait(0.0)
-            retried += 1
-            self.retries += 1
-
-    def _may_retry(self, error: AttemptError, retried: int) -> bool:
-        safe = self.limits.idempotent or error.had_no_effect
-        return (
-            error.transient and safe and retried < self.limits.retries and not self.breaker.is_open
-        )
+    async def _prepare_repeat(self, error: CallError, progress: _Progress) -> bool:
+        """Back off and wait for a slot, if another attempt is allowed. False if none is."""
+        if not isinstance(error, AttemptError):
+            return False
+        if error.code == "rate_limited":
+            self._slow_down(error)
+            if progress.repeats["wait"]:
+                self._starved.add(asyncio.current_task())
+        remedy = error.remedy
+        if remedy is None or progress.repeats[remedy] >= self._most_repeats[remedy]:
+            return False
+        pause = 0.0
+        if remedy == "wait":
+            if self.breaker.is_open or not (self.limits.idempotent or error.had_no_effect):
+                return False
+            pause = _backoff(error, progress.repeats[remedy])
+        elif error.code == "truncated":
+            # The next reply may be several times as long, so it gets a whole deadline of its own.
+            progress.seconds_left = self.limits.timeout
+        progress.seconds_left -= pause
+        if progress.seconds_left <= 0:
+            return False
+        progress.repeats[remedy] += 1
+        await asyncio.sleep(pause)
+        await self._slots.requeue()
+        # If the breaker opened during the pause, this call's own failure is the one to report.
+        return not (remedy == "wait" and self.breaker.is_open)
 
     def _slow_down(self, error: AttemptError) -> None:
         self._slots.shrink()
@@ -147,7 +180,8 @@ class Caller:
             self.breaker.open(error, LONGEST_PAUSE)
         elif asked >= self.limits.timeout:
             self.breaker.open(error, min(asked, LONGEST_RETRY_AFTER))
-        # An error that isn't retried holds nobody up, and may be about this one input.
+        # Other errors don't count toward opening the breaker. They aren't retried, so they delay
+        # no other call, and they may be caused by this one input.
         elif error.code in _OUTAGES or (attempt and attempt.transient and self.limits.idempotent):
             self.breaker.failed(error, started_at, probe)
         else:

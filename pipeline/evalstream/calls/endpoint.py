@@ -1,9 +1,11 @@
 """Addresses, keys and proxies, checked once so that no call has to."""
 
+import ipaddress
 import os
 import re
 import ssl
 from collections.abc import Mapping
+from contextlib import suppress
 from urllib.parse import urlsplit, urlunsplit
 
 from pydantic import SecretStr
@@ -73,11 +75,21 @@ def proxy_for(url: str) -> str | None:
 
     parts, proxies = urlsplit(url), getproxies()
     proxy = proxies.get(parts.scheme) or proxies.get("all")
-    if not proxy or parts.hostname in ("localhost", "127.0.0.1", "::1"):
+    if not proxy or parts.hostname == "localhost" or proxy_bypass(parts.netloc):
         return None
-    if proxy_bypass(parts.netloc):
+    # The standard library matches names only, but clusters list their own addresses as ranges.
+    if _in_ranges(parts.hostname or "", ["127.0.0.0/8", "::1", *proxies.get("no", "").split(",")]):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _in_ranges(host: str, ranges: list[str]) -> bool:
+    """Whether a host is an IP address within a CIDR range. Names are not resolved."""
+    for entry in ranges:
+        with suppress(ValueError):  # The host or the entry is a name.
+            if ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip(), strict=False):
+                return True
+    return False
 
 
 def trusted_certificates() -> ssl.SSLContext:

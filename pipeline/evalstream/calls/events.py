@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-# Not str.splitlines: U+2028 and its like are text here.
+# str.splitlines would also split at U+2028 and the like, which are text in an event stream.
 _LINE_END = re.compile(r"\r\n|\r|\n")
 
 
-class Event(NamedTuple):
+class ServerEvent(NamedTuple):
     name: str
     data: str
 
@@ -24,7 +24,7 @@ class EventReader:
         self._name = ""
         self._data: list[str] = []
 
-    def feed(self, chunk: bytes) -> Iterator[Event]:
+    def feed(self, chunk: bytes) -> Iterator[ServerEvent]:
         if not (text := self._decoder.decode(chunk)):
             return
         *ends, rest = _LINE_END.split(text.removeprefix("\n") if self._after_return else text)
@@ -34,16 +34,16 @@ class EventReader:
             yield from self._take(line)
         self._line.append(rest)
 
-    def finish(self) -> Iterator[Event]:
-        """Many servers leave out the last blank line."""
+    def finish(self) -> Iterator[ServerEvent]:
+        """Give the last event, since many servers leave out the blank line that should end it."""
         yield from self._take("".join(self._line))
         yield from self._take("")
 
-    def _take(self, line: str) -> Iterator[Event]:
+    def _take(self, line: str) -> Iterator[ServerEvent]:
         field, _, value = line.partition(":")
         if not line:
             if self._data:
-                yield Event(self._name or "message", "\n".join(self._data))
+                yield ServerEvent(self._name or "message", "\n".join(self._data))
             self._name, self._data = "", []
         elif field == "data":
             self._data.append(value.removeprefix(" "))

@@ -2,16 +2,29 @@
 
 import json
 import math
+import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from email.utils import mktime_tz, parsedate_tz
-from typing import Any
+from typing import Any, Literal
 
+from evalstream.calls.wordings import Option, code_of_exception, ending_of, read_error
 from evalstream.errors import CallError
 from evalstream.model.text import one_line
 
+Remedy = Literal["wait", "amended", "reconnect"]
+"""Why another attempt could succeed: the trouble may pass, the request has been changed to avoid
+it, or the attempt only used up a dead connection."""
+
 _TRANSIENT = {"unreachable", "disconnected", "timeout", "rate_limited", "server_error"}
-_NO_CREDIT = {"insufficient_quota", "enforced_spend_limit_reached", "billing_error"}
+# The fields in which an error describes itself. Its other fields may hold a copy of the request.
+_OWN_FIELDS = ("message", "detail", "param", "code", "type", "failed_generation")
+_OWN_LABELS = ("error_code", "error_type", "limit_source")
+# Where a message starts to quote the request, as JSON or as Python prints it.
+_QUOTED_REQUEST = re.compile(
+    r"""[{,]\s*\\*["'](messages|role|content|model|input|system|temperature|max_\w*tokens"""
+    r"""|response_format|output_config)\\*["']\s*:"""
+)
 _STATUS_CODES = {
     401: "unauthorized",
     402: "quota_exhausted",
@@ -33,16 +46,17 @@ class AttemptError(CallError):
         detail: str,
         *,
         status: int | None = None,
-        complaint: str = "",
+        rejects: Sequence[Option] = (),
         retry_after: float | None = None,
         transient: bool | None = None,
     ) -> None:
         super().__init__(code, detail)
         self.status = status
-        self.complaint = complaint
-        """The start of the server's error body, in lower case. For matching, never for showing."""
+        self.rejects = rejects
+        """The options of the request that the server said it won't take."""
         self.retry_after = retry_after
         self.transient = code in _TRANSIENT if transient is None else transient
+        self.remedy: Remedy | None = "wait" if self.transient else None
 
     @property
     def had_no_effect(self) -> bool:
@@ -54,26 +68,60 @@ def refusal(
     status: int, headers: Mapping[str, str], body: bytes, secrets: Iterable[str] = ()
 ) -> AttemptError:
     """The failure that an HTTP error stands for. `headers` must ignore case."""
-    text = body[:20_000].decode(errors="replace")
+    if 300 <= status < 400:
+        detail = f"HTTP {status}: Redirects are not followed: give the final address."
+        return AttemptError("redirected", detail, status=status)
+    text = body.decode(errors="replace")
     error = _error_object(text)
-    message = scrub(str(error.get("message") or error.get("detail") or text), secrets)
-    details = error.get("details")
-    spend = details.get("error_code") if isinstance(details, dict) else None
-    labels = {str(label) for label in (error.get("type"), error.get("code"), spend)}
-    if labels & _NO_CREDIT or "credit balance is too low" in message:
-        code = "quota_exhausted"
-    elif 300 <= status < 400:
-        code, message = "redirected", "Redirects are not followed: give the final address."
-    else:
-        code = _STATUS_CODES.get(status, "server_error" if status >= 500 else "bad_request")
+    # OpenRouter's own message is only "Provider returned error". It passes the cause on here.
+    raw = _object(error.get("metadata")).get("raw")
+    errors = [error, _error_object(raw)] if raw else [error]
+    message = _message_of(error) or text
+    if raw:
+        message += f": {_message_of(errors[1]) or raw}"
+    message = scrub(message, secrets).strip()
+    wait = retry_after(headers)
+    wait = _retry_delay(errors[-1]) if wait is None else wait
+    code, rejects = read_error(status, " ".join(map(_own_words, errors)), wait is not None)
     advice = {"true": True, "false": False}.get(headers.get("x-should-retry", ""))
+    if code or status == 402:  # These say more than the header, which may be set by status alone.
+        advice = None
     return AttemptError(
-        code,
-        one_line(f"HTTP {status}: {message.strip()}".removesuffix(": "), 300),
+        code or _STATUS_CODES.get(status, "server_error" if status >= 500 else "bad_request"),
+        one_line(f"HTTP {status}: {message[:2000]}".removesuffix(": "), 300),
         status=status,
-        complaint=text.lower(),
-        retry_after=retry_after(headers),
-        transient=False if code == "quota_exhausted" else advice,
+        rejects=rejects,
+        retry_after=wait,
+        transient=advice,
+    )
+
+
+def late_failure(error: object, secrets: Iterable[str] = ()) -> AttemptError:
+    """The failure that a reply reports in its body. Gateways send 200 before the model answers."""
+    code = _object(error).get("code")
+    status = code if isinstance(code, int) and 400 <= code < 600 else 502
+    return refusal(status, {}, json.dumps({"error": error}, default=str).encode(), secrets)
+
+
+def first_choice(reply: object) -> dict[str, Any]:
+    """The answer's part of a reply or a stream's event in OpenAI's shape. Empty for any other."""
+    choices = _object(reply).get("choices")
+    return _object(choices[0]) if isinstance(choices, list) and choices else {}
+
+
+def error_in_choice(choice: Mapping[str, Any]) -> object:
+    """The error of a model that failed part-way through its answer, or None."""
+    reason = choice.get("finish_reason")
+    failed = reason and ending_of(reason) == "failed"
+    return choice.get("error") or (f"The model stopped with {reason!r}." if failed else None)
+
+
+def exception_failure(error: Exception, secrets: Iterable[str] = ()) -> AttemptError:
+    """The failure that a model library's exception stands for, when it has no HTTP status."""
+    code, rejects = read_error(None, _own_words({"message": str(error)}))
+    code = code_of_exception(error) or code
+    return AttemptError(
+        code or "model_failed", describe(error, secrets), rejects=() if code else rejects
     )
 
 
@@ -89,7 +137,7 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
     until = _timestamp(headers.get("retry-after", ""))
     if until is None:
         return None
-    # By the server's own clock, which may differ from ours.
+    # The date is compared with the server's own clock, which may differ from ours.
     return max(0.0, until - (_timestamp(headers.get("date", "")) or time.time()))
 
 
@@ -112,13 +160,46 @@ def scrub(text: str, secrets: Iterable[str]) -> str:
     return text
 
 
-def _error_object(text: str) -> dict[str, Any]:
+def _error_object(body: Any) -> dict[str, Any]:
+    """The object that describes an error, from a body as text or as parsed JSON."""
     try:
-        body = json.loads(text)
+        parsed = json.loads(body) if isinstance(body, str) else body
     except (ValueError, RecursionError):
-        return {}
-    error = body.get("error", body) if isinstance(body, dict) else {}
-    return error if isinstance(error, dict) else {"message": error}
+        parsed = body
+    if isinstance(parsed, list) and parsed:  # Gemini wraps its errors in an array.
+        parsed = parsed[0]
+    error = (parsed.get("error") or parsed) if isinstance(parsed, dict) else parsed
+    if isinstance(error, dict):
+        return error
+    # In some frameworks `error` is only the status's name, and `message` stands beside it.
+    return {"message": error, "type": error} | _object(parsed)
+
+
+def _message_of(error: Mapping[str, Any]) -> str:
+    return str(error.get("message") or error.get("detail") or "")
+
+
+def _own_words(error: Mapping[str, Any]) -> str:
+    """What an error says for itself, in lower case, without any copy of the request."""
+    extra = _object(error.get("details")) | _object(error.get("metadata"))
+    parts = [f"{key}: {error[key]}" for key in _OWN_FIELDS if error.get(key) is not None]
+    parts += [str(extra[key]) for key in _OWN_LABELS if key in extra]
+    parts += extra.keys() & {"flagged_input"}  # Its value is the user's text.
+    own = (_QUOTED_REQUEST.split(part[:2000], maxsplit=1)[0] for part in parts)
+    return " ".join(" ".join(own).lower().split())
+
+
+def _retry_delay(error: Mapping[str, Any]) -> float | None:
+    """Google's APIs say how long to wait in the body, as `"retryDelay": "11s"`."""
+    details = error.get("details")
+    for detail in details if isinstance(details, list) else ():
+        if delay := re.fullmatch(r"(\d{1,9}(\.\d+)?)s", str(_object(detail).get("retryDelay"))):
+            return float(delay[1])
+    return None
+
+
+def _object(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
 
 
 def _timestamp(date: str) -> float | None:

@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 @dataclass(slots=True)
 class Lease(Generic[T]):
-    """`async with` it for the length of one call."""
+    """Counts the calls that use a client, so that it isn't closed under one. Use `async with`."""
 
     client: T
     keeper: AsyncGenerator[T, None]
@@ -30,7 +30,7 @@ class Lease(Generic[T]):
 
 class LazyClient(Generic[T]):
     def __init__(self, open_client: Callable[[], AbstractAsyncContextManager[T]]) -> None:
-        """Entering what `open_client` returns must not wait."""
+        """Opening a client must not suspend, or two first calls could each open one."""
         self._open = open_client
         self._leases: dict[asyncio.AbstractEventLoop, Lease[T]] = {}
 

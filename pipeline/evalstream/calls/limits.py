@@ -26,40 +26,40 @@ class Slots:
         await self._queue(self._waiting.append)
 
     async def requeue(self) -> None:
-        """A holder's wait, at the head of the line, until the limit has room for it again."""
+        """If the limit has shrunk below the slots in use, give one up and wait for it in front."""
         if self._taken <= self.limit:
             return
         self._taken -= 1
         try:
             await self._queue(self._waiting.appendleft)
         except asyncio.CancelledError:
-            self._taken += 1  # It is still a holder, and will release.
+            self._taken += 1  # The cancelled caller will still call release().
             raise
 
     def release(self) -> None:
         self._taken -= 1
         while self._waiting and self._taken < self.limit:
-            turn = self._waiting.popleft()
-            if not turn.done():
+            waiter = self._waiting.popleft()
+            if not waiter.done():
                 self._taken += 1
-                turn.set_result(None)
+                waiter.set_result(None)
 
     def shrink(self) -> None:
-        """Called on each refusal: a lone one takes away a tenth, and a burst nearly all."""
+        """Take away a tenth. It is called for each 429, so a burst of them leaves few slots."""
         self._limit = max(1.0, self._limit - max(1.0, self._limit / 10))
 
     def grow(self) -> None:
-        """Called on each success: a round of calls adds a tenth, and at least one slot."""
+        """Called on each success. Once every slot has had one, the limit is a tenth higher."""
         if self._limit < self._most:
             self._limit = min(self._most, self._limit + max(0.1, 1 / self._limit))
 
     async def _queue(self, join: Callable[[asyncio.Future[None]], None]) -> None:
-        turn = asyncio.get_running_loop().create_future()
-        join(turn)
+        waiter = asyncio.get_running_loop().create_future()
+        join(waiter)
         try:
-            await turn
+            await waiter
         except asyncio.CancelledError:
-            if not turn.cancelled():  # The slot came in the same instant.
+            if not waiter.cancelled():  # It was given a slot just as it was cancelled.
                 self.release()
             raise
 
@@ -79,5 +79,5 @@ class Pace:
         return start - now
 
     def correct(self, cost: float) -> None:
-        """A call cost this much more than was reserved, or less if negative."""
+        """Delay later calls by a cost that wasn't reserved. A negative one brings them forward."""
         self._free_at += cost / self._per_second

@@ -10,11 +10,17 @@ _NUMBER = re.compile(r"-?\d{1,9}")
 
 
 class JsonPath:
-    """Keys joined by dots. A key may hold dots itself, as a span's attributes do."""
+    """Steps joined by dots or put in brackets: `a.0.b`, `a[0].b` and `a[0][b]` are the same.
+
+    A key may hold dots or brackets itself, as a span's attributes do. `.` is the whole value.
+    """
 
     def __init__(self, text: str) -> None:
         self.text = text
-        self._steps = _INDEX.sub(r".\1", text.removeprefix("$.")).removeprefix(".").split(".")
+        steps = _INDEX.sub(r".\1", text.removeprefix("$.")).removeprefix(".").split(".")
+        # Brackets around a name are first taken as part of a key, and then as a step of their own.
+        split_at_brackets = re.findall(r"[^.\[\]]+", text)
+        self._readings = [steps] if steps == split_at_brackets else [steps, split_at_brackets]
         if not text.strip():
             raise ConfigError("A path can't be empty. Write it like request.messages[0].content.")
 
@@ -22,7 +28,10 @@ class JsonPath:
         """What is at the path, or None. A `*` gives a list."""
         if isinstance(value, dict) and self.text in value:
             return value[self.text]
-        return _find(value, self._steps)
+        for steps in self._readings:
+            if (found := _find(value, steps)) is not None:
+                return found
+        return None
 
 
 def _find(value: Any, steps: list[str]) -> Any:

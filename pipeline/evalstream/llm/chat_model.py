@@ -1,21 +1,31 @@
 """A chat model behind an OpenAI-compatible or Anthropic endpoint."""
 
+import sys
 from collections.abc import Mapping, Sequence
+from typing import Any
 from urllib.parse import urlsplit
 
 from pydantic import SecretStr
 
 from evalstream.calls import endpoint
-from evalstream.calls.failure import AttemptError, refusal, scrub
+from evalstream.calls.caller import Caller, Limits
+from evalstream.calls.failure import (
+    AttemptError,
+    error_in_choice,
+    first_choice,
+    late_failure,
+    scrub,
+)
 from evalstream.calls.http import JsonEndpoint
 from evalstream.calls.json_text import decode_json, encode_json
 from evalstream.errors import ConfigError, suggest
-from evalstream.llm.completion import Completion, Schema
-from evalstream.llm.protocols import Anthropic, Azure, Dialect, OpenAI, sharpen
-from evalstream.llm.settings import Provider
+from evalstream.llm.completion import ChatRequest, Completion, KnownFallbacks, Schema
+from evalstream.llm.protocols import Anthropic, Azure, OpenAI, provider_at
+from evalstream.llm.settings import Provider, check_extra_body
 from evalstream.model.conversation import ChatMessage
 from evalstream.model.text import one_line
 
+_NO_LIMITS = Limits(timeout=sys.maxsize, retries=0)
 _PROTOCOLS: dict[str, OpenAI | Anthropic] = {
     "openai": OpenAI(),
     "azure": Azure(),
@@ -37,9 +47,10 @@ class ChatModel:
         temperature: float | None = 0.0,
         max_tokens: int | None = None,
         max_reply_bytes: int = endpoint.MAX_REPLY_BYTES,
+        extra_body: Mapping[str, Any] | None = None,
     ) -> None:
         address = urlsplit(endpoint.check_url(base_url))
-        provider = provider or _provider_at(address.hostname or "")
+        provider = provider or provider_at(address.hostname or "", address.path)
         if provider not in _PROTOCOLS:
             raise ConfigError(f"Unknown provider {provider!r}. {suggest(provider, _PROTOCOLS)}")
         key, extra = endpoint.header_value("api_key", api_key), endpoint.plain_headers(headers)
@@ -47,7 +58,8 @@ class ChatModel:
         self.max_tokens = max_tokens
         self._temperature = temperature
         self._protocol = _PROTOCOLS[provider]
-        self._dialect = Dialect()
+        self._extra_body = check_extra_body(extra_body or {})
+        self._fallbacks = KnownFallbacks(model)
         self._endpoint = JsonEndpoint(
             endpoint.join_url(base_url, self._protocol.path(address.path.rstrip("/"))),
             {**self._protocol.headers(key), **extra},
@@ -65,25 +77,32 @@ class ChatModel:
         schema: Schema | None = None,
         max_tokens: int | None = None,
     ) -> Completion:
-        """Ask once. If the server rejects a parameter, ask again without it."""
-        dialect = known = self._dialect
-        while True:  # Each round gives up one of a few parameters.
-            body = self._protocol.request(messages, schema, max_tokens or self.max_tokens, dialect)
-            body["model"] = self.name
-            if self._temperature is not None and dialect.temperature:
-                body["temperature"] = self._temperature
-            try:
-                reply = await self._endpoint.post(encode_json(body))
-            except AttemptError as rejected:
-                error = sharpen(rejected)
-                if (plainer := dialect.without(error, body)) is None:
-                    raise error from None
-                dialect = plainer
-                continue
-            # Only what worked is remembered: an error may merely have quoted the user's text.
-            if dialect is not known:
-                self._dialect = dialect
-            return self._read(reply)
+        """Ask outside a judge or a runner. Only a rejected option leads to another attempt."""
+        request = ChatRequest(messages, schema, max_tokens)
+        return await Caller(f"The model {self.name}", _NO_LIMITS).call(
+            lambda: self.attempt(request)
+        )
+
+    async def attempt(self, request: ChatRequest) -> Completion:
+        """Send one request. If the server rejects an option, amend it for the next attempt."""
+        self._fallbacks.apply(request)
+        request.max_tokens = request.max_tokens or self.max_tokens
+        body, available = self._protocol.body(request)
+        body["model"] = self.name
+        if self._temperature is not None and "no_temperature" not in request.fallbacks:
+            body["temperature"] = self._temperature
+            available["temperature"] = "no_temperature"
+        for name, value in self._extra_body.items():
+            # Objects are merged: Anthropic's output_config holds both `effort` and our schema.
+            both = isinstance(value, dict) and isinstance(body.get(name), dict)
+            body[name] = body[name] | value if both else value
+        try:
+            completion = self._read(await self._endpoint.post(encode_json(body)))
+        except AttemptError as error:
+            request.fall_back(error, available)
+            raise
+        self._fallbacks.learn(request)
+        return completion
 
     async def aclose(self) -> None:
         await self._endpoint.aclose()
@@ -92,18 +111,10 @@ class ChatModel:
         secrets = self._endpoint.secrets
         try:
             parsed = decode_json(reply)
-            if parsed.get("error"):  # Gateways send 200 first, and learn of the failure later.
-                code = parsed["error"].get("code") if isinstance(parsed["error"], dict) else None
-                status = code if isinstance(code, int) and 400 <= code < 600 else 502
-                raise sharpen(refusal(status, {}, reply, secrets))
+            if error := parsed.get("error") or error_in_choice(first_choice(parsed)):
+                raise late_failure(error, secrets)
             return self._protocol.completion(parsed)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             start = one_line(scrub(reply[:2000].decode(errors="replace"), secrets), 120)
             detail = f"The reply is not a chat completion; is base_url right? It began: {start}"
             raise AttemptError("invalid_reply", detail) from None
-
-
-def _provider_at(host: str) -> Provider:
-    if host == "api.anthropic.com":
-        return "anthropic"
-    return "azure" if host.endswith((".azure.com", ".azure.us", ".azure.cn")) else "openai"

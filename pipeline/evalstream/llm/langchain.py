@@ -2,30 +2,32 @@
 
 import json
 import re
-from collections.abc import Sequence
 from typing import Any
 
 from pydantic import SecretStr
 
-from evalstream.calls.failure import AttemptError, describe, refusal
+from evalstream.calls.failure import (
+    AttemptError,
+    error_in_choice,
+    exception_failure,
+    late_failure,
+    refusal,
+)
+from evalstream.calls.wordings import ending_of
 from evalstream.errors import ConfigError
 from evalstream.llm.chat_model import ChatModel
-from evalstream.llm.completion import Completer, Completion, Schema, count_of, ending_of, text_of
-from evalstream.llm.protocols import sharpen
-from evalstream.model.conversation import ChatMessage
+from evalstream.llm.completion import (
+    ChatRequest,
+    Completer,
+    Completion,
+    KnownFallbacks,
+    count_of,
+    text_of,
+)
 from evalstream.model.text import mend
 
-_MOST_STALE_CONNECTIONS = 200
-_STALE = re.compile("loop is closed|different event loop|the handler is closed")
-
-# Providers' libraries share no exception classes, but they agree on these words in their names.
-_CODES_BY_NAME = {
-    "Timeout": "timeout",
-    "Connect": "disconnected",
-    "LengthFinishReason": "truncated",
-    "ContentFilterFinishReason": "refused",
-    "Refusal": "refused",
-}
+_DEAD_CONNECTION = re.compile("loop is closed|different event loop|the handler is closed")
+_FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
 
 
 def as_completer(model: object) -> Completer:
@@ -42,66 +44,79 @@ class LangChainModel:
         names = (getattr(model, key, None) for key in ("model_name", "model", "model_id"))
         self.name = next((name for name in names if isinstance(name, str)), type(model).__name__)
         self._model = model
-        self._takes_schemas = hasattr(model, "with_structured_output")
+        self._fallbacks = KnownFallbacks(self.name)
         fields = getattr(model, "__dict__", {}).values()
         self._secrets = [key.get_secret_value() for key in fields if isinstance(key, SecretStr)]
 
-    async def complete(
-        self,
-        messages: Sequence[ChatMessage],
-        *,
-        schema: Schema | None = None,
-        max_tokens: int | None = None,
-    ) -> Completion:
-        """`max_tokens` is not passed on: each provider has its own name for it."""
-        if schema is None or not self._takes_schemas:
-            return await self._invoke(messages, None)
+    async def attempt(self, request: ChatRequest) -> Completion:
+        """The request's `max_tokens` is not passed on: each provider has its own name for it."""
+        self._fallbacks.apply(request)
+        structured, messages = self._with_schema(request), mend(request.messages)
         try:
-            return await self._invoke(messages, schema)
-        except AttemptError as error:
-            if error.code not in ("bad_request", "model_failed"):
-                raise
-        completion = await self._invoke(messages, None)
-        self._takes_schemas = False
+            if structured is None:
+                completion = _completion(await self._model.ainvoke(messages))
+            else:
+                # The raw message is read because LangChain's parser would finish a cut-off object.
+                raw = (await structured.ainvoke(messages))["raw"]
+                completion = _completion(raw, from_tool=True)
+        except AttemptError:
+            raise
+        except Exception as error:
+            failure = self._failure(error)
+            if structured is not None:
+                request.fall_back(failure, {"schema": "plain_text"})
+            raise failure from error
+        self._fallbacks.learn(request)
         return completion
 
     async def aclose(self) -> None:
         """The model's clients are its owner's to close."""
 
-    async def _invoke(self, messages: Sequence[ChatMessage], schema: Schema | None) -> Completion:
-        stale = 0
-        while True:
-            try:
-                return await self._send(mend(messages), schema)
-            except Exception as error:
-                if (stale := stale + 1) > _MOST_STALE_CONNECTIONS or not _is_stale(error):
-                    raise self._failure(error) from error
-
-    async def _send(self, messages: list[ChatMessage], schema: Schema | None) -> Completion:
-        if schema is None:
-            return _completion(await self._model.ainvoke(messages))
-        titled = {"title": "verdict", "description": "Your verdict.", **schema}
-        bound = self._model.with_structured_output(titled, include_raw=True)
-        # The raw message, because LangChain's parser would finish a cut-off object itself.
-        return _completion((await bound.ainvoke(messages))["raw"], from_tool=True)
+    def _with_schema(self, request: ChatRequest) -> Any:
+        """The model bound to the request's schema, or None if it is to be asked for plain text."""
+        if request.schema is None or "plain_text" in request.fallbacks:
+            return None
+        titled = {"title": "verdict", "description": "Your verdict.", **request.schema}
+        try:
+            return self._model.with_structured_output(titled, include_raw=True)
+        except Exception:  # Binding sends nothing, so this can only be about the schema.
+            request.fallbacks |= {"plain_text"}
+            return None
 
     def _failure(self, error: Exception) -> AttemptError:
-        status = getattr(error, "status_code", None)
-        if isinstance(status, int) and status >= 300:
-            headers = getattr(getattr(error, "response", None), "headers", {})
-            body = json.dumps(getattr(error, "body", None) or {"message": str(error)}, default=str)
-            return sharpen(refusal(status, headers, body.encode(), self._secrets))
-        kind = type(error).__name__
-        code = next((code for word, code in _CODES_BY_NAME.items() if word in kind), "model_failed")
-        return AttemptError(code, describe(error, self._secrets))
+        # Some integrations wrap their library's exception in one of their own.
+        causes = (error, error.__cause__)
+        for cause in causes:
+            if reply := _http_reply(cause):
+                status, headers, body = reply
+                return refusal(
+                    status, headers, json.dumps(body, default=str).encode(), self._secrets
+                )
+        if error.args and isinstance(error.args[0], dict):  # It is the `error` of a 200 reply.
+            return late_failure(error.args[0], self._secrets)
+        failure = exception_failure(error, self._secrets)
+        # A model keeps connections from event loops that have ended. Each fails once and is gone.
+        if any(isinstance(c, RuntimeError) and _DEAD_CONNECTION.search(str(c)) for c in causes):
+            failure.remedy = "reconnect"
+        return failure
 
 
-def _is_stale(error: Exception) -> bool:
-    """LangChain keeps connections from earlier event loops. Each fails once, and is dropped."""
-    return any(
-        isinstance(cause, RuntimeError) and _STALE.search(str(cause))
-        for cause in (error, error.__cause__)
-    )
+def _http_reply(error: BaseException | None) -> tuple[int, Any, object] | None:
+    """The status, headers and body of the HTTP error behind an exception, if there was one."""
+    response = getattr(error, "response", None)
+    if isinstance(response, dict):  # botocore
+        about = response.get("ResponseMetadata", {})
+        statuses, headers = [about.get("HTTPStatusCode")], about.get("HTTPHeaders")
+    else:  # OpenAI's and Anthropic's libraries have `status_code`, and Google's have `code`.
+        statuses = [getattr(error, name, None) for name in ("status_code", "code")]
+        statuses.append(getattr(response, "status_code", None))
+        headers = getattr(response, "headers", None)
+    status = next((each for each in statuses if isinstance(each, int) and 300 <= each < 600), None)
+    if status is None:
+        return None
+    bodies = (getattr(error, name, None) for name in ("body", "details"))
+    body = next((each for each in bodies if each and isinstance(each, dict)), None)
+    return status, headers or {}, body or getattr(error, "body", None) or {"message": str(error)}
 
 
 def _completion(message: Any, *, from_tool: bool = False) -> Completion:
@@ -110,7 +125,9 @@ def _completion(message: Any, *, from_tool: bool = False) -> Completion:
     calls = getattr(message, "tool_calls", None) if from_tool else None
     text = "\n".join(json.dumps(call["args"]) for call in calls or ()) or text_of(message.content)
     about = getattr(message, "response_metadata", None) or {}
-    reason = about.get("finish_reason") or about.get("stop_reason") or about.get("done_reason")
+    reason = next(filter(None, map(about.get, _FINISH_KEYS)), None)
+    if error := error_in_choice({"finish_reason": reason}):
+        raise late_failure(error)
     ending, usage = ending_of(reason), getattr(message, "usage_metadata", None)
     if calls and ending == "cut_off":
         text = ""  # The arguments were completed by LangChain, not by the model.

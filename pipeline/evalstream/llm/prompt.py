@@ -44,7 +44,7 @@ class Task:
 
     @cached_property
     def reminder(self) -> str:
-        """It follows the material, because models heed what they read last."""
+        """The request for a verdict. It goes last, because models heed what they read last."""
         shape = ", ".join(f"{json.dumps(key)}: ..." for key in self.schema["properties"])
         return f"That is all the material. Now reply with your own verdict, in JSON: {{{shape}}}"
 
@@ -65,7 +65,7 @@ def strict_object(properties: Mapping[str, Schema]) -> Schema:
 
 
 def lay_out(sections: Mapping[str, str], max_chars: int) -> Material:
-    """Each section between tags whose code is a hash of the text, so no text can hold them."""
+    """Put each section between tags that end in a hash of the text, which no text can forge."""
     share = _fair_share([len(text) for text in sections.values()], max_chars)
     clipped = {name: len(text) - share for name, text in sections.items() if len(text) > share}
     texts = [mend(_cut(text, share)) for text in sections.values()]

@@ -2,64 +2,26 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
-from evalstream.calls.failure import AttemptError
-from evalstream.llm.completion import Completion, Schema, count_of, ending_of, text_of
+from evalstream.calls.wordings import Option, ending_of
+from evalstream.llm.completion import ChatRequest, Completion, Fallback, count_of, text_of
+from evalstream.llm.settings import Provider
 from evalstream.model.conversation import ChatMessage
 
-_ABOUT_FORMAT = re.compile(
-    r"response.?format|json.?(schema|object|mode)|output_config|structured|grammar|guided"
-)
-_ABOUT_CAP = re.compile(
-    r"max_completion_tokens|unsupported.{0,80}max_tokens|max_tokens.{0,80}(not |un)supported"
-)
-_ABOUT_SYSTEM = re.compile(r"system (role|message|prompt)|'system'|roles must alternate")
-_TOO_LONG = re.compile(
-    r"context.(length|window|size)|prompt is too long|maximum model length|input is too long"
+# The first pattern that matches an address's host and path gives its protocol. Azure also hosts
+# people's own servers, as on cloudapp.azure.com, and those speak OpenAI's.
+_ADDRESSES: tuple[tuple[str, Provider], ...] = (
+    (r"api\.anthropic\.com/", "anthropic"),
+    (r"[^/]+\.azure\.(com|us|cn)/anthropic/", "anthropic"),
+    (r"[^/]+\.(openai|cognitiveservices|ai)\.azure\.(com|us|cn)/", "azure"),
+    (r"[^/]+\.azure\.(com|us|cn)/openai/", "azure"),
 )
 
 
-@dataclass(frozen=True)
-class Dialect:
-    """What one server accepts of its protocol."""
-
-    format: Literal["json_schema", "json_object", "none"] = "json_schema"
-    # Ollama silently ignores the newer name, while OpenAI rejects the older one aloud.
-    cap: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
-    temperature: bool = True
-    system_role: bool = True
-
-    def without(self, error: AttemptError, sent: dict[str, Any]) -> "Dialect | None":
-        """The dialect that leaves out what the server objected to, if it named something."""
-        if error.code not in ("bad_request", "not_found", "server_error"):
-            return None
-        if self.cap == "max_tokens" and self.cap in sent and _ABOUT_CAP.search(error.complaint):
-            return replace(self, cap="max_completion_tokens")
-        if "temperature" in error.complaint and "temperature" in sent:
-            return replace(self, temperature=False)
-        if _ABOUT_FORMAT.search(error.complaint):
-            if "response_format" in sent and self.format == "json_schema":
-                return replace(self, format="json_object")
-            if "response_format" in sent or "output_config" in sent:
-                return replace(self, format="none")
-        if self.system_role and _ABOUT_SYSTEM.search(error.complaint):
-            return replace(self, system_role=False)
-        return None
-
-
-def sharpen(error: AttemptError) -> AttemptError:
-    """Tell apart the failures that model servers all report as a bad request."""
-    if error.code != "bad_request":
-        return error
-    if "failed_generation" in error.complaint:  # Groq: the model's reply missed the schema.
-        return AttemptError("no_verdict", error.detail)
-    if _TOO_LONG.search(error.complaint):
-        return AttemptError("too_long", error.detail)
-    if "content_filter" in error.complaint:
-        return AttemptError("refused", error.detail)
-    return error
+def provider_at(host: str, path: str) -> Provider:
+    address = f"{host}{path}/"
+    return next((name for pattern, name in _ADDRESSES if re.match(pattern, address)), "openai")
 
 
 class OpenAI:
@@ -69,29 +31,44 @@ class OpenAI:
     def headers(self, key: str) -> dict[str, str]:
         return {"authorization": f"Bearer {key}"} if key else {}
 
-    def request(
-        self, messages: Sequence[ChatMessage], schema: Schema | None, cap: int | None, how: Dialect
-    ) -> dict[str, Any]:
-        body: dict[str, Any] = {"messages": messages if how.system_role else _folded(messages)}
-        if cap is not None:
-            body[how.cap] = cap
-        if schema is not None and how.format == "json_schema":
-            named = {"name": "verdict", "strict": True, "schema": schema}
-            body["response_format"] = {"type": "json_schema", "json_schema": named}
-        elif schema is not None and how.format == "json_object":
+    def body(self, request: ChatRequest) -> tuple[dict[str, Any], dict[Option, Fallback]]:
+        """The body to send, and the fallback for each of its options that has one."""
+        body: dict[str, Any] = {"messages": request.messages}
+        available: dict[Option, Fallback] = {}
+        if "no_system_role" in request.fallbacks:
+            body["messages"] = _folded(request.messages)
+        elif any(message["role"] == "system" for message in request.messages):
+            available["system_role"] = "no_system_role"
+        # The older name goes first, because a server that needs the newer one says so, while
+        # Ollama would ignore the newer one in silence.
+        if request.max_tokens and "max_completion_tokens" in request.fallbacks:
+            body["max_completion_tokens"] = request.max_tokens
+        elif request.max_tokens:
+            body["max_tokens"] = request.max_tokens
+            available["max_tokens"] = "max_completion_tokens"
+        if request.schema is None or "plain_text" in request.fallbacks:
+            return body, available
+        if "json_object" in request.fallbacks:
             body["response_format"] = {"type": "json_object"}
-        return body
+            available["schema"] = "plain_text"
+        else:
+            named = {"name": "verdict", "strict": True, "schema": request.schema}
+            body["response_format"] = {"type": "json_schema", "json_schema": named}
+            available["schema"] = "json_object"
+        return body, available
 
     def completion(self, reply: Any) -> Completion:
         choice, usage = reply["choices"][0], reply.get("usage")
-        message = choice["message"]
+        ending = ending_of(choice.get("finish_reason"))
+        # Gemini sends no message when a filter or the cap stopped it before the first word.
+        message = choice["message"] if ending == "complete" else choice.get("message") or {}
         refusal = text_of(message.get("refusal"))
-        return Completion(
-            text_of(message.get("content")) or refusal,
-            "refused" if refusal else ending_of(choice.get("finish_reason")),
-            count_of(usage, "prompt_tokens"),
-            count_of(usage, "completion_tokens"),
-        )
+        asked, written = count_of(usage, "prompt_tokens"), count_of(usage, "completion_tokens")
+        if asked is not None and (total := count_of(usage, "total_tokens")):
+            # Gemini bills for thinking, but counts it only in the total.
+            written = max(written or 0, total - asked)
+        text = text_of(message.get("content")) or refusal
+        return Completion(text, "refused" if refusal else ending, asked, written)
 
 
 class Azure(OpenAI):
@@ -108,16 +85,15 @@ class Anthropic:
     def headers(self, key: str) -> dict[str, str]:
         return {"anthropic-version": "2023-06-01", **({"x-api-key": key} if key else {})}
 
-    def request(
-        self, messages: Sequence[ChatMessage], schema: Schema | None, cap: int | None, how: Dialect
-    ) -> dict[str, Any]:
-        system, rest = _split_system(messages)
-        body: dict[str, Any] = {"messages": rest, "max_tokens": cap or 4096}
+    def body(self, request: ChatRequest) -> tuple[dict[str, Any], dict[Option, Fallback]]:
+        system, rest = _split_system(request.messages)
+        body: dict[str, Any] = {"messages": rest, "max_tokens": request.max_tokens or 4096}
         if system:
             body["system"] = system
-        if schema is not None and how.format == "json_schema":
-            body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
-        return body
+        if request.schema is None or "plain_text" in request.fallbacks:
+            return body, {}
+        body["output_config"] = {"format": {"type": "json_schema", "schema": request.schema}}
+        return body, {"schema": "plain_text"}
 
     def completion(self, reply: Any) -> Completion:
         text, usage = text_of(reply["content"]), reply.get("usage")

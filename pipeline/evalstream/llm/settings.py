@@ -1,13 +1,39 @@
 """The settings of a chat model and of a judge."""
 
-from typing import Annotated, Literal
+import json
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, SecretStr
 
 from evalstream.calls.endpoint import MAX_REPLY_BYTES, check_url
+from evalstream.errors import ConfigError
 from evalstream.model.settings import Settings
 
 Provider = Literal["openai", "azure", "anthropic"]
+
+# The fields of a request that extra_body can't set, and why.
+_OWN_FIELDS = {
+    "model": "set model instead",
+    "temperature": "set temperature instead",
+    "max_tokens": "set max_tokens instead",
+    "max_completion_tokens": "set max_tokens instead",
+    "messages": "it holds the prompt",
+    "system": "it holds the prompt",
+    "stream": "replies are read whole",
+}
+
+
+def check_extra_body(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of the fields, as plain JSON values."""
+    try:
+        copy: dict[str, Any] = json.loads(json.dumps({**fields}, allow_nan=False))
+    except (TypeError, ValueError):
+        raise ConfigError("extra_body must map names to JSON values.") from None
+    for name in copy:
+        if name in _OWN_FIELDS:
+            raise ConfigError(f"extra_body can't hold {name}: {_OWN_FIELDS[name]}.")
+    return copy
 
 
 class Budget(Settings):
@@ -28,6 +54,10 @@ class JudgeConfig(Settings):
     """The protocol. By default it follows from base_url; `openai` is any compatible server."""
     headers: dict[str, SecretStr] = Field(default_factory=dict)
     """Sent with every call."""
+    extra_body: Annotated[dict[str, Any], AfterValidator(check_extra_body)] = Field(
+        default_factory=dict, repr=False
+    )
+    """More fields for every request's body, such as `reasoning_effort`."""
     temperature: float | None = Field(default=0, ge=0, le=2)
     """Null leaves it to the server."""
     max_tokens: int = Field(default=1024, ge=1)
@@ -40,7 +70,7 @@ class JudgeConfig(Settings):
     concurrency: int = Field(default=64, ge=1)
     """Calls in flight."""
     timeout: float = Field(default=60, gt=0)
-    """Seconds for a call and its retries. Waiting for a turn doesn't count."""
+    """Seconds for a call and its retries. Waiting under the other limits doesn't count."""
     retries: int = Field(default=3, ge=0)
     rate: float | None = Field(default=None, gt=0)
     """Calls a second."""

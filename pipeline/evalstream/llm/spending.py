@@ -40,7 +40,7 @@ class Spending:
     async def hold(self, estimate: int) -> float:
         """Set tokens aside for a call, and return the seconds that the rate asks it to wait."""
         while 0 < self._left <= self._held:
-            # The calls in flight may spend what is left, or may not. Only they can tell.
+            # Calls in flight hold all that is left, but may use less. Wait for one to end.
             self._waiting.append(asyncio.get_running_loop().create_future())
             await self._waiting[-1]
         self.check()
@@ -58,7 +58,7 @@ class Spending:
 
     @property
     def _left(self) -> float:
-        """Changes nothing, so any thread may read it."""
+        """The tokens left in this period. It changes no state, so any thread may read it."""
         if self._budget is None:
             return math.inf
         return self._budget.tokens - (self._spent if monotonic() < self._period_ends else 0)

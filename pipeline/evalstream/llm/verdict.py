@@ -11,7 +11,7 @@ from evalstream.model.text import mend, one_line
 
 Verdict = dict[str, Any]
 
-# These two keep the work on a hostile reply small.
+# These bound the time that parsing takes, whatever the reply holds.
 _MOST_OBJECTS = 50
 _LONGEST_REPAIR = 10_000
 
@@ -20,8 +20,9 @@ _THINKING_START = re.compile(r"\s*<(think|thinking|reasoning)>", re.IGNORECASE)
 _THINKING_END = re.compile(r"</(?:think|thinking|reasoning)>", re.IGNORECASE)
 _FENCE = re.compile(r"```(?:json)?", re.IGNORECASE)
 _SLIP = re.compile(
-    r""""(?>(?:[^"\\]|\\.)*)"?|'[^'"\\]*+'|,(?=\s*+[}\]])|\b(?:True|False)\b""", re.S
+    r""""(?>(?:[^"\\]|\\.)*)"?|(?<!\\)'(?:[^'"\\]|\\.)*+'|,(?=\s*+[}\]])|\b(?:True|False)\b""", re.S
 )
+_BACKSLASH = re.compile(r"""\\(?:(?P<valid>u[0-9a-fA-F]{4}|["\\/bfnrt])|.)""", re.S)
 _PADDING = re.compile(r"""[\s\x00-\x1f"'\\]+""")
 _ESCAPE = re.compile(r"(?<!\\)\\++(?:u([0-9a-fA-F]{4})|[nrtbf])")
 
@@ -147,16 +148,38 @@ def _decode(text: str, start: int) -> _Found | None:
 
 
 def _repair(text: str, start: int) -> _Found | None:
-    """Forgive single quotes, trailing commas and Python's booleans. No offset moves."""
+    """Forgive single quotes, invalid escapes, trailing commas and Python's booleans."""
+    # Where each repair ends in the repaired text, and how much that text has grown by there.
+    growth = [(0, 0)]
 
     def fixed(slip: re.Match[str]) -> str:
         token = slip[0]
-        if token[0] == "'":
-            return f'"{token[1:-1]}"'
-        return token if token[0] == '"' else " " if token == "," else token.lower()
+        if token[0] not in "'\"":
+            return " " if token == "," else token.lower()
+        string = _with_valid_escapes(token if token[0] == '"' else f'"{token[1:-1]}"')
+        grown = growth[-1][1] + len(string) - len(token)
+        growth.append((slip.end() + grown, grown))
+        return string
 
     found = _decode(_SLIP.sub(fixed, text[start : start + _LONGEST_REPAIR]), 0)
-    return found and _Found(found.fields, start, start + found.end)
+    if found is None:
+        return None
+    grown = next(grown for end, grown in reversed(growth) if end <= found.end)
+    return _Found(found.fields, start, start + found.end - grown)
+
+
+def _with_valid_escapes(string: str) -> str:
+    """A JSON string in which an escaped apostrophe is plain, and any stray backslash is kept."""
+    has_strays = any(not each["valid"] and each[0] != "\\'" for each in _BACKSLASH.finditer(string))
+
+    def fixed(escape: re.Match[str]) -> str:
+        if escape[0] == "\\'":
+            return "'"
+        # Among stray backslashes, the start of LaTeX's "frac" or "times" is no control character.
+        is_command = has_strays and escape[0][1] in "bfrt" and string[escape.end() :][:1].isalpha()
+        return escape[0] if escape["valid"] and not is_command else f"\\{escape[0]}"
+
+    return _BACKSLASH.sub(fixed, string)
 
 
 def _fields(pairs: list[tuple[str, Any]]) -> Verdict:
@@ -171,7 +194,7 @@ def _same(a: object, b: object) -> bool:
     return a is b or (a == b and isinstance(a, bool) == isinstance(b, bool))
 
 
-# Not strict: models put real line breaks in strings.
+# It is not strict, because models put real line breaks in strings.
 _DECODER = json.JSONDecoder(object_pairs_hook=_fields, strict=False)
 
 

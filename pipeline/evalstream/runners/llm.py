@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from pydantic import SecretStr
@@ -9,11 +10,16 @@ from pydantic import SecretStr
 from evalstream.calls.failure import AttemptError, too_large
 from evalstream.errors import ConfigError
 from evalstream.llm.chat_model import ChatModel
+from evalstream.llm.completion import ChatRequest
 from evalstream.llm.langchain import as_completer
 from evalstream.llm.settings import Provider
 from evalstream.model.conversation import ChatMessage, Dataset
 from evalstream.runners.limited import Answer, LimitedRunner, Question
 from evalstream.runners.outcome import Outcome
+
+# A call's attempts all run in one task. They share one request through this, so that an option
+# that the server rejected in one attempt is left out of the next.
+_ASKING: ContextVar[tuple[Question, ChatRequest] | None] = ContextVar("asking", default=None)
 
 
 class LLMRunner(LimitedRunner):
@@ -30,6 +36,7 @@ class LLMRunner(LimitedRunner):
         headers: Mapping[str, SecretStr | str] | None = None,
         temperature: float | None = None,
         max_tokens: int | None = None,
+        extra_body: Mapping[str, Any] | None = None,
         idempotent: bool = True,
         **options: Any,
     ) -> None:
@@ -41,6 +48,7 @@ class LLMRunner(LimitedRunner):
             "headers": headers,
             "temperature": temperature,
             "max_tokens": max_tokens,
+            "extra_body": extra_body,
         }
         if isinstance(model, str):
             if base_url is None:
@@ -58,10 +66,13 @@ class LLMRunner(LimitedRunner):
             await completer.aclose()
 
     async def _answer(self, question: Question) -> Answer:
-        reply = await self._completer.complete(self._messages(question))
+        asking = _ASKING.get()
+        if asking is None or asking[0] is not question:
+            _ASKING.set(asking := (question, ChatRequest(self._messages(question))))
+        reply = await self._completer.attempt(asking[1])
         if len(reply.text.encode()) > self.max_reply_bytes:
             raise too_large(self.max_reply_bytes)
-        # With any text, these are what a user would have been shown.
+        # A reply that was stopped after some text is an answer: a user would have seen that text.
         if not reply.text and reply.ending == "cut_off":
             raise AttemptError("truncated", "The model ran out of tokens before it answered.")
         if not reply.text and reply.ending == "refused":

@@ -1,33 +1,49 @@
 """Finding the answer in a service's reply, whether it comes whole or as server-sent events."""
 
 import json
-import re
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, Literal
 
 import httpx
 
-from evalstream.calls.events import Event, EventReader
-from evalstream.calls.failure import AttemptError, refusal, scrub, too_large
+from evalstream.calls.events import EventReader, ServerEvent
+from evalstream.calls.failure import (
+    AttemptError,
+    error_in_choice,
+    first_choice,
+    late_failure,
+    refusal,
+    scrub,
+    too_large,
+)
 from evalstream.calls.json_text import encode_json
+from evalstream.calls.wordings import EventRole, role_of_event
+from evalstream.formats.paths import JsonPath
 from evalstream.model.text import mend, one_line
 from evalstream.runners.limited import Answer
 
-# Events by these names are about the stream, so their plain data is no part of the answer.
-_NOT_TEXT = {"ping", "heartbeat", "keepalive", "status", "start", "done", "end", "close"}
+# Where a stream that has no event names says what kind each event is.
+_KIND_KEYS = ("type", "event", "object")
 
 
-@dataclass(frozen=True)
 class ReplyReader:
-    answer_path: str
-    """Empty when the reply is the text itself."""
-    context_path: str | None
-    events: Literal["join", "last"]
-    max_bytes: int
-    secrets: Sequence[str] = field(repr=False)
+    def __init__(
+        self,
+        answer_path: str,
+        context_path: str | None,
+        events: Literal["join", "last"],
+        max_bytes: int,
+        secrets: Sequence[str],
+    ) -> None:
+        """`answer_path` is empty when the reply is the text itself."""
+        self.answer_path = answer_path
+        self.events = events
+        self.max_bytes = max_bytes
+        self.secrets = secrets
+        self._answer = JsonPath(answer_path or ".")
+        self._context = None if context_path is None else JsonPath(context_path or ".")
 
     async def read(self, response: httpx.Response) -> Answer:
         kind = response.headers.get("content-type", "").lower()
@@ -46,17 +62,29 @@ class ReplyReader:
         if not self.answer_path and "json" not in kind:
             return Answer(text)
         reply = _parsed(text)
-        if not isinstance(answer := _find(reply, self.answer_path), str):
+        if error := error_in_choice(first_choice(reply)):
+            raise late_failure(error, self.secrets)
+        if not isinstance(answer := self._answer.find(reply), str):
             raise self._no_answer(text)
         return Answer(mend(answer), self._context_in(reply))
 
     async def _read_events(self, response: httpx.Response) -> Answer:
         answer, pieces, size, last = Answer(""), list[str](), 0, ""
+        unfinished = False
         async with aclosing(self._events_in(response)) as events:
             async for event in events:
                 if (last := event.data).strip() == "[DONE]":
+                    unfinished = False
                     break
-                if (piece := self._piece_in(event, answer)) is None:
+                data = self._json_in(event)
+                roles = _roles(event.name, data)
+                if "failure" in roles:
+                    said = one_line(scrub(event.data, self.secrets))
+                    raise AttemptError("server_error", f"The stream reported an error: {said}")
+                unfinished = "closing" not in roles and (unfinished or "opening" in roles)
+                if isinstance(data, dict):
+                    answer.context = self._context_in(data) or answer.context
+                if (piece := self._piece_in(event, data, roles)) is None:
                     continue
                 if piece:
                     answer.first_token_at = answer.first_token_at or perf_counter()
@@ -67,12 +95,14 @@ class ReplyReader:
                 # Only the text counts: each token may come in an envelope fifty times its size.
                 if (size := size + len(piece.encode(errors="replace"))) > self.max_bytes:
                     raise too_large(self.max_bytes)
+        if unfinished:
+            raise AttemptError("disconnected", "The stream ended before its closing event.")
         if not pieces:
             raise self._no_answer(last)
-        answer.text = mend("".join(pieces))  # Only now: one character may span two events.
+        answer.text = mend("".join(pieces))  # Joined first: a character may span two events.
         return answer
 
-    async def _events_in(self, response: httpx.Response) -> AsyncGenerator[Event, None]:
+    async def _events_in(self, response: httpx.Response) -> AsyncGenerator[ServerEvent, None]:
         reader, pending = EventReader(), 0
         async for chunk in response.aiter_bytes():
             pending += len(chunk)
@@ -84,24 +114,24 @@ class ReplyReader:
         for event in reader.finish():
             yield event
 
-    def _piece_in(self, event: Event, answer: Answer) -> str | None:
-        """An event's text, if it has any. A context that it holds is put in `answer`."""
+    def _json_in(self, event: ServerEvent) -> object:
         # Data that is no JSON object or string is the text itself, even if it reads "42".
         may_be_json = self.answer_path and event.data.startswith(("{", '"'))
-        data = _parsed(event.data) if may_be_json else None
-        if event.name == "error" or (isinstance(data, dict) and data.get("error")):
-            said = one_line(scrub(event.data, self.secrets))
-            raise AttemptError("server_error", f"The stream reported an error: {said}")
+        return _parsed(event.data) if may_be_json else None
+
+    def _piece_in(self, event: ServerEvent, data: object, roles: set[EventRole]) -> str | None:
+        """The part of the answer that an event holds, if any."""
+        if "aside" in roles:
+            return None
         if isinstance(data, dict):
-            answer.context = self._context_in(data) or answer.context
-            piece = _find(data, self.answer_path)
+            piece = self._answer.find(data)
             return piece if isinstance(piece, str) else None
-        if event.name in _NOT_TEXT:
+        if roles:  # The event is about the stream, so its plain data is no part of the answer.
             return None
         return data if isinstance(data, str) else event.data
 
     def _context_in(self, reply: object) -> str | list[str] | None:
-        found = None if self.context_path is None else mend(_find(reply, self.context_path))
+        found = self._context and mend(self._context.find(reply))
         if found is None or isinstance(found, str):
             return found
         passages = found if isinstance(found, list) else [found]
@@ -113,20 +143,33 @@ class ReplyReader:
         return AttemptError("invalid_reply", detail)
 
 
+def _roles(name: str, data: object) -> set[EventRole]:
+    """What an event says about its stream, by its name and by its JSON."""
+    if not isinstance(data, dict):
+        # A service may use any name for a plain event, so only JSON promises a closing event.
+        return _roles_of([name]) - {"opening"}
+    roles = _roles_of([name, *map(data.get, _KIND_KEYS)])
+    choice = first_choice(data)
+    if data.get("error") or error_in_choice(choice):
+        roles.add("failure")
+    if choice.get("finish_reason"):
+        roles.add("closing")
+    elif not choice.get("delta") and "choices" in data:
+        roles.discard("opening")  # A chunk with only the usage comes after the finish reason.
+    return roles
+
+
+def _roles_of(kinds: list[object]) -> set[EventRole]:
+    roles = (role_of_event(kind[:100]) for kind in kinds if isinstance(kind, str))
+    return {role for role in roles if role}
+
+
 def _parsed(text: str) -> Any:
     try:
-        return json.loads(text)
+        return _DECODER.decode(text)
     except (ValueError, RecursionError):
         return None
 
 
-def _find(reply: Any, path: str) -> Any:
-    """The value at a path such as `choices.0.message.content`, or None."""
-    for step in filter(None, re.split(r"[.\[\]]", path)):
-        if isinstance(reply, dict):
-            reply = reply.get(step)
-        elif isinstance(reply, list) and re.fullmatch(r"-?[0-9]+", step):
-            reply = reply[int(step)] if -len(reply) <= int(step) < len(reply) else None
-        else:
-            return None
-    return reply
+# Gemini puts its thinking where the answer goes, in parts that are marked `"thought": true`.
+_DECODER = json.JSONDecoder(object_hook=lambda part: {} if part.get("thought") is True else part)

@@ -22,8 +22,8 @@ from evalstream.runners.reply import ReplyReader
 from evalstream.runners.template import check_template, fill, fill_url
 
 _CHAT_BODY = {"message": "{{query}}", "session_id": "{{session_id}}"}
-# Shorter than any common server's. A call sent just as the server closes the connection fails,
-# and could not be sent again safely.
+# Idle connections are closed sooner than any common server closes them. A call sent just as the
+# server closes its connection would fail, and could not be sent again safely.
 _KEEPALIVE = 1.0
 
 
@@ -74,7 +74,7 @@ class RestAPIRunner(LimitedRunner):
 
     async def _answer(self, question: Question) -> Answer:
         url, body = fill_url(self._url, question), encode_json(fill(self._body, question))
-        # The same for a retry and for a redelivered message, and for nothing else.
+        # The key is the same for a retry and for a redelivered message, and for nothing else.
         turn = encode_json([url, question.session_id, question.batch.qa_id])
         headers = {"idempotency-key": hashlib.sha256(turn + body).hexdigest()}
         try:
