@@ -1,3 +1,4 @@
+import contextlib
 import logging
 import os
 
@@ -49,8 +50,8 @@ def apache_kafka():
     """One broker for the whole run. Give each test its own topics and group."""
     from tests.support.kafka import launch
 
-    with _or_skip(launch) as broker:
-        yield broker
+    with contextlib.ExitStack() as stack:
+        yield _or_skip(stack.enter_context, launch())
 
 
 @pytest.fixture(scope="session")

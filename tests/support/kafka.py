@@ -65,14 +65,24 @@ class KafkaUnavailable(Exception):
     """This machine lacks what it takes to run Apache Kafka."""
 
 
+@contextlib.contextmanager
 def launch(port=None):
-    """One broker, as a context manager with `bootstrap_servers`: in Docker if it answers."""
-    if _docker_answers():
-        return DockerKafka(port)
-    try:
-        return JavaKafka(port=port)
-    except KafkaUnavailable as error:
-        raise KafkaUnavailable(f"no Docker engine answers, and {error}") from None
+    """One broker with `bootstrap_servers`: in Docker if its container starts, else on Java."""
+    with contextlib.ExitStack() as stack:
+        broker, why_not = None, "no Docker engine answers"
+        if _docker_answers():
+            try:
+                broker = stack.enter_context(DockerKafka(port))
+            except (
+                Exception
+            ) as error:  # Docker, its registry and testcontainers each have their own.
+                why_not = f"Kafka's container did not start ({error})"
+                print(f"Trying Java, because {why_not}.", file=sys.stderr)
+        try:
+            broker = broker or stack.enter_context(JavaKafka(port=port))
+        except KafkaUnavailable as error:
+            raise KafkaUnavailable(f"{why_not}, and {error}") from None
+        yield broker
 
 
 def free_port():
@@ -269,12 +279,13 @@ class DockerKafka:
             "controller.quorum.voters": "0@localhost:9093",
         }
         self._container = DockerContainer(f"apache/kafka:{VERSION}")
-        self._container.with_bind_ports(9092, ("127.0.0.1", self._port))
+        # `with_bind_ports` takes only a port, which Docker would open on every interface.
+        self._container.ports["9092/tcp"] = ("127.0.0.1", self._port)
         for key, value in properties.items():
             self._container.with_env("KAFKA_" + key.upper().replace(".", "_"), str(value))
-        self._container.start()
         try:
-            _wait_until_serving(self.bootstrap_servers, 0)
+            self._container.start()
+            _wait_until_serving(self.bootstrap_servers, 0, self._check_alive)
         except BaseException:
             self.__exit__()
             raise
@@ -282,6 +293,13 @@ class DockerKafka:
 
     def __exit__(self, *exc_info):
         self._container.stop()
+
+    def _check_alive(self):
+        container = self._container.get_wrapped_container()
+        container.reload()
+        if container.status in ("exited", "dead"):
+            log = container.logs().decode(errors="replace")
+            raise RuntimeError(f"Kafka exited at start:\n{log[-3000:]}")
 
 
 def _docker_answers():
