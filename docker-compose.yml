@@ -79,7 +79,8 @@ services:
     restart: unless-stopped
 
   grafana:
-    image: grafana/grafana:12.1.1
+    # Before 12.1.2, provisioned rules ignore how long they should keep firing.
+    image: grafana/grafana:12.2.1
     ports: ["127.0.0.1:3000:3000"]
     environment:
       PROMETHEUS_URL: http://prometheus:9090

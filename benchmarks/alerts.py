@@ -43,13 +43,15 @@ def firing(steps: Traffic) -> Iterator[bool]:
     pending, keep = rule.PENDING // rule.STEP, rule.KEEP_FIRING // rule.STEP
     held = missed = 0
     fires = False
-    for risen in _risen(steps):
-        held, missed = (held + 1, 0) if risen else (0, missed + 1)
+    for rise in _rises(steps):
+        held = held + 1 if rise > 1 else 0
+        missed = 0 if rise > rule.LASTING else missed + 1
         fires = held > pending or (fires and missed <= keep)
         yield fires
 
 
-def _risen(steps: Traffic) -> Iterator[bool]:
+def _rises(steps: Traffic) -> Iterator[float]:
+    """Each step's rise, as a share of what it takes to fire."""
     scored = _recorded([passed + failed for passed, failed in steps])
     failures = _recorded([failed for _, failed in steps])
     # A range holds the samples at both of its ends.
@@ -64,13 +66,13 @@ def _risen(steps: Traffic) -> Iterator[bool]:
         n, baseline_n = scored[now] - scored[start], scored[start] - scored[first]
         live = scored[now] > scored[max(0, now - windows[0])]
         if not live or n < rule.FEWEST or baseline_n < rule.ENOUGH:
-            yield False
+            yield 0
             continue
         recent = (failures[now] - failures[start]) / n
         baseline = (failures[start] - failures[first] + 1) / (baseline_n + 2)
         rise = 2 * (math.asin(math.sqrt(recent)) - math.asin(math.sqrt(baseline)))
         chance = rule.STANDARD_ERRORS * math.sqrt(1 / n + 1 / baseline_n)
-        yield rise > max(chance, rule.SMALLEST_RISE)
+        yield rise / max(chance, rule.SMALLEST_RISE)
 
 
 def _recorded(counts: list[int]) -> list[float]:

@@ -1,5 +1,5 @@
 kafka:
-  bootstrap_servers: kafka:9092
+  bootstrap_servers: kafka.default.svc.cluster.local:9092
   group_id: evalstream
   # ${NAME} reads a key of the Secret named evalstream.
   # tls: true

@@ -10,7 +10,16 @@ from deploy.monitoring.recordings import YARDSTICK
 from deploy.monitoring.settings import Settings
 
 DEFAULT = Settings()
-TAKEN = (*YARDSTICK, "status", "shadow_of", "le", "job", "instance", "datasource")
+TAKEN = (*YARDSTICK, "status", "shadow_of", "le", "window", "job", "instance", "datasource")
+
+
+def _address(_context: click.Context, _option: click.Parameter, url: str) -> str:
+    """It goes into templates and messages as it is, so it may hold only what is harmless there."""
+    if url and not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w.~%+:@=,/-]*)?", url):
+        raise click.BadParameter(
+            "Give an http or https address with no password, query or fragment."
+        )
+    return url
 
 
 @click.command(context_settings={"show_default": True})
@@ -40,6 +49,20 @@ TAKEN = (*YARDSTICK, "status", "shadow_of", "le", "job", "instance", "datasource
 )
 @click.option("--job", default=DEFAULT.job, help="The Prometheus job that scrapes the workers.")
 @click.option(
+    "--runbook-url",
+    default="",
+    metavar="URL",
+    callback=_address,
+    help="Where those on call can read docs/alerts.md.",
+)
+@click.option(
+    "--grafana-url",
+    default="",
+    metavar="URL",
+    callback=_address,
+    help="Grafana's address, for links to the dashboards.",
+)
+@click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
     default=Path(__file__).parents[1],
@@ -51,9 +74,11 @@ def main(
     rollouts: tuple[str, ...],
     limits: tuple[str, ...],
     job: str,
+    runbook_url: str,
+    grafana_url: str,
     out: Path,
 ) -> None:
-    """Write the Prometheus rules, Grafana's alerts and the dashboards."""
+    """Write the Prometheus rules, Grafana's alerts, the notifications and the dashboards."""
     labels = segments + rollouts
     for label in labels:
         if not re.fullmatch("[a-zA-Z_][a-zA-Z0-9_]*", label):
@@ -62,7 +87,8 @@ def main(
             raise click.UsageError(f"The label {label!r} is already in use.")
     rates = dict(map(_limit, limits))
     limit = rates.pop("", DEFAULT.limit)
-    for name, text in files(Settings(segments, rollouts, limit, rates, job)).items():
+    settings = Settings(segments, rollouts, limit, rates, job, runbook_url, grafana_url.rstrip("/"))
+    for name, text in files(settings).items():
         path = out / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, encoding="utf-8")

@@ -1,29 +1,19 @@
 """The alerts. Each has an entry in the runbook of docs/alerts.md."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from deploy.monitoring.incidents import LIMIT, RISE, SAMPLES
 from deploy.monitoring.recordings import MEASURED
-from deploy.monitoring.settings import (
-    BASELINE,
-    FEWEST,
-    HOUR,
-    KEEP_FIRING,
-    MINUTE,
-    PENDING,
-    SMALLEST_RISE,
-    STANDARD_ERRORS,
-    Settings,
-    unset,
-)
+from deploy.monitoring.settings import BASELINE, HOUR, KEEP_FIRING, MINUTE, Settings, unset
 
-PERCENT = "{{ $value | humanizePercentage }}"
-DURATION = "{{ $value | humanizeDuration }}"
-COUNT = '{{ $value | printf "%.0f" }}'
+# Two significant digits: 9.8%, 40%, 0.03%.
+AS_PERCENT = 'printf "%.2g" | humanizePercentage'
+AS_COUNT = 'printf "%.0f"'
+PERCENT = f"{{{{ $value | {AS_PERCENT} }}}}"
+COUNT = f"{{{{ $value | {AS_COUNT} }}}}"
+DURATION = f"{{{{ $value | {AS_COUNT} | humanizeDuration }}}}"
 TAIL = "evalstream tail --since 30m --no-follow"
-
-RECENT = "evalstream:failure_ratio:recent"
-SAMPLES = "evalstream:measured:recent"
 
 
 @dataclass(frozen=True)
@@ -37,6 +27,12 @@ class Alert:
     """Seconds for which `expr` must hold before the alert fires."""
     keep_firing: int = 0
     severity: str = "warning"
+    dashboard: str = "pipeline"
+    figures: dict[str, str] = field(default_factory=dict)
+    """Further series that the summary reads as `$name`. Each has the labels of `expr`.
+
+    They must exist whenever `expr` gives anything: to Grafana, one empty query means no data.
+    """
 
 
 def alerts(settings: Settings) -> dict[str, list[Alert]]:
@@ -60,26 +56,31 @@ def _quality(settings: Settings) -> list[Alert]:
         f"{{{{ if $labels.{label} }}}} --where 'attributes.{label}={_quoted(label)}'{{{{ end }}}}"
         for label in settings.labels
     )
+    fails = (
+        f"{who} fails {{{{ $labels.metric }}}} on {PERCENT} of its last"
+        f" {{{{ $samples | {AS_COUNT} }}}} scores"
+    )
     pii = f'evalstream:scores:increase20m{{{unset(settings.labels)}metric="pii", kind="turn", '
     leaks = f'sum by (assistant, metric) ({pii}status="failed"}})'
     return [
         Alert(
             "EvalstreamFailureRateRose",
-            _rose(),
-            f"{who} fails {{{{ $labels.metric }}}} on {PERCENT} of recent scores,"
-            " well above its baseline.",
+            RISE.firing,
+            f"{fails}, up from a baseline of {{{{ $baseline | {AS_PERCENT} }}}}.",
             failures,
-            PENDING,
-            KEEP_FIRING,
-            "critical",
+            keep_firing=KEEP_FIRING,
+            severity="critical",
+            dashboard="quality",
+            figures={"samples": SAMPLES, "baseline": RISE.reference},
         ),
         Alert(
             "EvalstreamFailureRateHigh",
-            _over_limits(settings),
-            f"{who} fails {{{{ $labels.metric }}}} on {PERCENT} of recent scores, over the limit.",
+            LIMIT.firing,
+            f"{fails}, over the limit of {{{{ $limit | humanizePercentage }}}}.",
             failures,
-            PENDING,
-            KEEP_FIRING,
+            keep_firing=KEEP_FIRING,
+            dashboard="quality",
+            figures={"samples": SAMPLES, "limit": LIMIT.reference},
         ),
         Alert(
             "EvalstreamPersonalData",
@@ -89,33 +90,9 @@ def _quality(settings: Settings) -> list[Alert]:
             " in 20 minutes.",
             failures,
             severity="critical",
+            dashboard="quality",
         ),
     ]
-
-
-def _rose() -> str:
-    """A two-proportion test on the arcsine scale, where the error depends on the counts alone."""
-    rise = f"2 * (asin(sqrt({RECENT})) - asin(sqrt(evalstream:failure_ratio:baseline)))"
-    return (
-        f"{RECENT}\n"
-        f"and {SAMPLES} >= {FEWEST}\n"
-        f"and {rise} > clamp_min(\n"
-        f"  {STANDARD_ERRORS} * sqrt(1 / {SAMPLES} + 1 / evalstream:measured:baseline),\n"
-        f"{SMALLEST_RISE})"
-    )
-
-
-def _over_limits(settings: Settings) -> str:
-    others = ", ".join(f"metric!={json.dumps(name)}" for name in settings.limits)
-    limits = {f"{RECENT}{{{others}}}" if others else RECENT: settings.limit} | {
-        f"{RECENT}{{metric={json.dumps(name)}}}": limit for name, limit in settings.limits.items()
-    }
-    over = "\n  or ".join(
-        f"2 * (asin(sqrt({rate})) - scalar(asin(sqrt(vector({limit})))))"
-        f" * sqrt({SAMPLES}) > {STANDARD_ERRORS}"
-        for rate, limit in limits.items()
-    )
-    return f"{RECENT}\nand {SAMPLES} >= {FEWEST}\nand (\n  {over}\n)"
 
 
 def _coverage(settings: Settings) -> list[Alert]:
@@ -135,6 +112,7 @@ def _coverage(settings: Settings) -> list[Alert]:
             f"{TAIL} --where 'scores.{_quoted('metric')}.status!=ok'"
             f" --where 'assistant_id={_quoted('assistant')}'",
             2 * MINUTE,
+            dashboard="quality",
         ),
         Alert(
             "EvalstreamJudgeErrors",
@@ -232,8 +210,7 @@ def _pipeline(settings: Settings) -> list[Alert]:
         ),
         Alert(
             "EvalstreamWorkerDown",
-            f"max by (instance) (\n  up{{job={json.dumps(settings.job)}}} == 0"
-            " or evalstream_ready == 0\n)",
+            _down(settings),
             "The worker {{ $labels.instance }} is down or not ready.",
             f"curl 'http://{_quoted('instance')}/readyz'",
             5 * MINUTE,
@@ -247,6 +224,20 @@ def _pipeline(settings: Settings) -> list[Alert]:
             severity="critical",
         ),
     ]
+
+
+def _down(settings: Settings) -> str:
+    """`up` has only the labels that the scraper gives, and its job may hold other programs too."""
+    was_a_worker = f"last_over_time(evalstream_ready[{settings.time(BASELINE)}])"
+    return (
+        "max by (instance) (\n"
+        "  evalstream_ready == 0\n"
+        f"  or (up == 0 and on (job, instance) {was_a_worker})\n"
+        f"  or up{{job={json.dumps(settings.job)}}} == 0\n"
+        # Scraping by annotation usually copies the pod's labels.
+        '  or up{app_kubernetes_io_name="evalstream"} == 0\n'
+        ")"
+    )
 
 
 def _failing(settings: Settings, counter: str, by: str, failure: str) -> str:

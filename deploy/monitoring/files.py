@@ -7,6 +7,7 @@ import yaml
 from deploy.monitoring.dashboards.candidate import candidate
 from deploy.monitoring.dashboards.pipeline import pipeline
 from deploy.monitoring.dashboards.quality import quality
+from deploy.monitoring.notifications import templates
 from deploy.monitoring.rule_files import (
     Document,
     grafana_alerts,
@@ -33,9 +34,13 @@ def files(settings: Settings) -> dict[str, str]:
             }
         ),
         "grafana/provisioning/alerting/rules.yml": _yaml(grafana_alerts(settings)),
+        "grafana/provisioning/alerting/templates.yml": _yaml(
+            {"apiVersion": 1, "templates": [{"name": "evalstream", "template": templates()}]}
+        ),
+        "alertmanager/evalstream.tmpl": HEADER + templates(),
         "grafana/dashboards/quality.json": _json(quality(settings)),
         "grafana/dashboards/candidate.json": _json(candidate()),
-        "grafana/dashboards/pipeline.json": _json(pipeline(settings)),
+        "grafana/dashboards/pipeline.json": _json(pipeline()),
     }
 
 

@@ -12,9 +12,11 @@ MEASURED = 'status=~"passed|failed"'
 
 def recordings(settings: Settings) -> dict[str, str]:
     return {
-        "evalstream:scores:rate": _rate(settings),
+        "evalstream:scores:rate": "\nor ".join(
+            production_rate(settings, extra) for extra in slices(settings)
+        ),
         **{
-            f"evalstream:scores:increase{name}": _total("evalstream:scores:rate", settings, seconds)
+            f"evalstream:scores:increase{name}": total("evalstream:scores:rate", settings, seconds)
             for name, seconds in {**WINDOWS, "1d": BASELINE}.items()
         },
         "evalstream:scores:recent": _recent(),
@@ -36,17 +38,18 @@ def recordings(settings: Settings) -> dict[str, str]:
     }
 
 
-def _rate(settings: Settings) -> str:
-    """Production's scores: for each whole assistant, and for each value of each extra label."""
+def slices(settings: Settings) -> list[tuple[str, ...]]:
+    """The extra labels of each kind of slice: none for a whole assistant, else one."""
+    return [(), *((label,) for label in settings.labels)]
+
+
+def production_rate(settings: Settings, extra: tuple[str, ...]) -> str:
     production = 'evalstream_scores_total{shadow_of="", kind!="best_of"}'
     rate = f"rate({production}[{settings.time(SMOOTHING)}])"
-    slices: list[tuple[str, ...]] = [(), *((label,) for label in settings.labels)]
-    return "\nor ".join(
-        f"sum by ({', '.join((*YARDSTICK, 'status', *extra))}) ({rate})" for extra in slices
-    )
+    return f"sum by ({', '.join((*YARDSTICK, 'status', *extra))}) ({rate})"
 
 
-def _total(rate: str, settings: Settings, seconds: int) -> str:
+def total(rate: str, settings: Settings, seconds: int) -> str:
     """Adding up a recorded rate is cheap, and is right however often workers come and go."""
     return f"sum_over_time({rate}[{settings.time(seconds)}]) * {STEP / settings.speed:g}"
 

@@ -21,6 +21,8 @@ STANDARD_ERRORS = 4.25
 SMALLEST_RISE = 0.2
 """As Cohen's h, which means the same at any rate: 0% to 1%, 5% to 10%, 50% to 60%."""
 PENDING = MINUTE
+LASTING = 0.5
+"""An alert lasts while this share of the rise that it takes to fire remains, so it doesn't flap."""
 KEEP_FIRING = 5 * MINUTE
 
 
@@ -35,6 +37,10 @@ class Settings:
     limits: dict[str, float] = field(default_factory=dict)
     """The same, for single metrics."""
     job: str = "evalstream"
+    """The scrape job. Only a worker that has never answered needs it to be recognised."""
+    runbook_url: str = ""
+    """Where docs/alerts.md can be read."""
+    grafana_url: str = ""
     speed: int = 1
     """Divides every duration, so that a test can see an alert come and go in a minute."""
 

@@ -5,35 +5,29 @@ groups:
   rules:
   - alert: EvalstreamFailureRateRose
     expr: |-
-      evalstream:failure_ratio:recent
-      and evalstream:measured:recent >= 30
-      and 2 * (asin(sqrt(evalstream:failure_ratio:recent)) - asin(sqrt(evalstream:failure_ratio:baseline))) > clamp_min(
-        4.25 * sqrt(1 / evalstream:measured:recent + 1 / evalstream:measured:baseline),
-      0.2)
-    for: 1m
+      sum without () (evalstream:failure_ratio:recent)
+      and evalstream:rise:lasts
+      and evalstream:rise:open
     keep_firing_for: 5m
     labels:
       severity: critical
     annotations:
       summary: |-
-        {{ $labels.assistant }}{{ with $labels.tenant }} (tenant {{ . }}){{ end }}{{ with $labels.prompt_version }} (prompt_version {{ . }}){{ end }} fails {{ $labels.metric }} on {{ $value | humanizePercentage }} of recent scores, well above its baseline.
+        {{ $labels.assistant }}{{ with $labels.tenant }} (tenant {{ . }}){{ end }}{{ with $labels.prompt_version }} (prompt_version {{ . }}){{ end }} fails {{ $labels.metric }} on {{ $value | printf "%.2g" | humanizePercentage }} of its last {{ printf "sum(evalstream:measured:recent{assistant=%q,kind=%q,metric=%q,version=%q,tenant=%q,prompt_version=%q}) or vector(NaN)" $labels.assistant $labels.kind $labels.metric $labels.version $labels.tenant $labels.prompt_version | query | first | value | printf "%.0f" }} scores, up from a baseline of {{ printf "sum(evalstream:failure_ratio:baseline{assistant=%q,kind=%q,metric=%q,version=%q,tenant=%q,prompt_version=%q}) or vector(NaN)" $labels.assistant $labels.kind $labels.metric $labels.version $labels.tenant $labels.prompt_version | query | first | value | printf "%.2g" | humanizePercentage }}.
       command: |-
         evalstream tail --since 30m --no-follow --where 'scores.{{ reReplaceAll "['[:cntrl:]]" "_" $labels.metric }}.passed=false' --where 'assistant_id={{ reReplaceAll "['[:cntrl:]]" "_" $labels.assistant }}'{{ if $labels.tenant }} --where 'attributes.tenant={{ reReplaceAll "['[:cntrl:]]" "_" $labels.tenant }}'{{ end }}{{ if $labels.prompt_version }} --where 'attributes.prompt_version={{ reReplaceAll "['[:cntrl:]]" "_" $labels.prompt_version }}'{{ end }}
       runbook: docs/alerts.md#evalstreamfailureraterose
   - alert: EvalstreamFailureRateHigh
     expr: |-
-      evalstream:failure_ratio:recent
-      and evalstream:measured:recent >= 30
-      and (
-        2 * (asin(sqrt(evalstream:failure_ratio:recent)) - scalar(asin(sqrt(vector(0.25))))) * sqrt(evalstream:measured:recent) > 4.25
-      )
-    for: 1m
+      sum without () (evalstream:failure_ratio:recent)
+      and evalstream:over_limit:lasts
+      and evalstream:over_limit:open
     keep_firing_for: 5m
     labels:
       severity: warning
     annotations:
       summary: |-
-        {{ $labels.assistant }}{{ with $labels.tenant }} (tenant {{ . }}){{ end }}{{ with $labels.prompt_version }} (prompt_version {{ . }}){{ end }} fails {{ $labels.metric }} on {{ $value | humanizePercentage }} of recent scores, over the limit.
+        {{ $labels.assistant }}{{ with $labels.tenant }} (tenant {{ . }}){{ end }}{{ with $labels.prompt_version }} (prompt_version {{ . }}){{ end }} fails {{ $labels.metric }} on {{ $value | printf "%.2g" | humanizePercentage }} of its last {{ printf "sum(evalstream:measured:recent{assistant=%q,kind=%q,metric=%q,version=%q,tenant=%q,prompt_version=%q}) or vector(NaN)" $labels.assistant $labels.kind $labels.metric $labels.version $labels.tenant $labels.prompt_version | query | first | value | printf "%.0f" }} scores, over the limit of {{ printf "sum(evalstream:failure_ratio:limit{assistant=%q,kind=%q,metric=%q,version=%q,tenant=%q,prompt_version=%q}) or vector(NaN)" $labels.assistant $labels.kind $labels.metric $labels.version $labels.tenant $labels.prompt_version | query | first | value | humanizePercentage }}.
       command: |-
         evalstream tail --since 30m --no-follow --where 'scores.{{ reReplaceAll "['[:cntrl:]]" "_" $labels.metric }}.passed=false' --where 'assistant_id={{ reReplaceAll "['[:cntrl:]]" "_" $labels.assistant }}'{{ if $labels.tenant }} --where 'attributes.tenant={{ reReplaceAll "['[:cntrl:]]" "_" $labels.tenant }}'{{ end }}{{ if $labels.prompt_version }} --where 'attributes.prompt_version={{ reReplaceAll "['[:cntrl:]]" "_" $labels.prompt_version }}'{{ end }}
       runbook: docs/alerts.md#evalstreamfailureratehigh
@@ -77,7 +71,7 @@ groups:
       severity: warning
     annotations:
       summary: |-
-        {{ $value | humanizePercentage }} of the calls to the judge {{ $labels.judge }} fail.
+        {{ $value | printf "%.2g" | humanizePercentage }} of the calls to the judge {{ $labels.judge }} fail.
       command: evalstream tail --since 30m --no-follow --where 'scores.*.status=error'
       runbook: docs/alerts.md#evalstreamjudgeerrors
   - alert: EvalstreamJudgeBreakerOpen
@@ -113,7 +107,7 @@ groups:
       severity: warning
     annotations:
       summary: |-
-        One result in 20 from {{ $labels.topic }} takes {{ $value | humanizeDuration }} or more.
+        One result in 20 from {{ $labels.topic }} takes {{ $value | printf "%.0f" | humanizeDuration }} or more.
       command: evalstream report --since 30m --out slow.html
       runbook: docs/alerts.md#evalstreamresultsslow
   - alert: EvalstreamRunnerSlow
@@ -129,7 +123,7 @@ groups:
       severity: warning
     annotations:
       summary: |-
-        One call in 20 to the runner {{ $labels.runner }} takes {{ $value | humanizeDuration }} or more.
+        One call in 20 to the runner {{ $labels.runner }} takes {{ $value | printf "%.0f" | humanizeDuration }} or more.
       command: |-
         evalstream tail --since 30m --no-follow --where 'runner.name={{ reReplaceAll "['[:cntrl:]]" "_" $labels.runner }}' --where 'runner.execution_time_ms>30000' --json
       runbook: docs/alerts.md#evalstreamrunnerslow
@@ -146,7 +140,7 @@ groups:
       severity: warning
     annotations:
       summary: |-
-        {{ $value | humanizePercentage }} of the calls to the runner {{ $labels.runner }} fail.
+        {{ $value | printf "%.2g" | humanizePercentage }} of the calls to the runner {{ $labels.runner }} fail.
       command: |-
         evalstream tail --since 30m --no-follow --where 'runner.name={{ reReplaceAll "['[:cntrl:]]" "_" $labels.runner }}' --where runner.success=false
       runbook: docs/alerts.md#evalstreamrunnererrors
@@ -157,7 +151,7 @@ groups:
       severity: warning
     annotations:
       summary: |-
-        Scoring is {{ $value | humanizeDuration }} behind on {{ $labels.topic }}.
+        Scoring is {{ $value | printf "%.0f" | humanizeDuration }} behind on {{ $labels.topic }}.
       command: curl -s http://WORKER:6066/metrics | grep -E '^evalstream_(lag|consumer_lag|in_flight)'
       runbook: docs/alerts.md#evalstreamlagging
   - alert: EvalstreamDeadLetters
@@ -201,7 +195,10 @@ groups:
   - alert: EvalstreamWorkerDown
     expr: |-
       max by (instance) (
-        up{job="evalstream"} == 0 or evalstream_ready == 0
+        evalstream_ready == 0
+        or (up == 0 and on (job, instance) last_over_time(evalstream_ready[24h]))
+        or up{job="evalstream"} == 0
+        or up{app_kubernetes_io_name="evalstream"} == 0
       )
     for: 5m
     labels:

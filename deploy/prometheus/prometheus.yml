@@ -9,7 +9,7 @@ rule_files:
   - alerting.rules.yml
 
 scrape_configs:
-  # The rules find the workers by this job's name.
+  # The rules know a worker that has never answered by this job's name.
   - job_name: evalstream
     # Finds every replica of `docker compose up --scale worker=3`.
     dns_sd_configs:

@@ -50,3 +50,121 @@ groups:
       / ignoring (status) ((evalstream:measured:baseline >= 150) + 2)
   - record: evalstream:messages:rate
     expr: sum by (topic) (rate(evalstream_messages_total[2m]))
+  - record: evalstream:cells:rate
+    expr: sum by (assistant, kind, metric, version, status, tenant, prompt_version) (rate(evalstream_scores_total{shadow_of="", kind!="best_of"}[2m]))
+  - record: evalstream:failure_ratio:limit
+    expr: evalstream:failure_ratio:recent * 0 + 0.25
+  - record: evalstream:rise:gap
+    expr: 2 * (asin(sqrt(evalstream:failure_ratio:recent)) - asin(sqrt(evalstream:failure_ratio:baseline)))
+  - record: evalstream:rise:found
+    expr: |-
+      evalstream:rise:gap
+      > clamp_min(4.25 * sqrt(1 / evalstream:measured:recent + 1 / evalstream:measured:baseline), 0.2)
+      and evalstream:measured:recent >= 30
+  - record: evalstream:rise:lasts
+    expr: |-
+      evalstream:rise:gap / 0.5
+      > clamp_min(4.25 * sqrt(1 / evalstream:measured:recent + 1 / evalstream:measured:baseline), 0.2)
+      and evalstream:measured:recent >= 30
+  - record: evalstream:rise:uncovered_cells
+    expr: |-
+      (
+        label_replace(sum_over_time(evalstream:cells:rate{status=~"passed|failed"}[5m]) * 30 unless ignoring (status) last_over_time(evalstream:rise:covered[5m]), "window", "5m", "", "")
+        or label_replace(sum_over_time(evalstream:cells:rate{status=~"passed|failed"}[20m]) * 30 unless ignoring (status) last_over_time(evalstream:rise:covered[20m]), "window", "20m", "", "")
+        or label_replace(sum_over_time(evalstream:cells:rate{status=~"passed|failed"}[1h]) * 30 unless ignoring (status) last_over_time(evalstream:rise:covered[1h]), "window", "1h", "", "")
+        or label_replace(sum_over_time(evalstream:cells:rate{status=~"passed|failed"}[3h]) * 30 unless ignoring (status) last_over_time(evalstream:rise:covered[3h]), "window", "3h", "", "")
+      )
+      and on (assistant, kind, metric, version) evalstream:rise:found
+  - record: evalstream:rise:uncovered
+    expr: |-
+      sum by (assistant, kind, metric, version, status, window) (evalstream:rise:uncovered_cells)
+      or sum by (assistant, kind, metric, version, status, window, tenant) (evalstream:rise:uncovered_cells)
+      or sum by (assistant, kind, metric, version, status, window, prompt_version) (evalstream:rise:uncovered_cells)
+  - record: evalstream:rise:untold
+    expr: |-
+      evalstream:rise:found and ignoring (window) (
+      (2 * (asin(sqrt(evalstream:rise:uncovered{status="failed"} / ignoring (status) sum without (status) (evalstream:rise:uncovered{status=~"passed|failed"}))) - ignoring (window) group_left () asin(sqrt(evalstream:failure_ratio:baseline)))
+      > clamp_min(4.25 * sqrt(1 / sum without (status) (evalstream:rise:uncovered{status=~"passed|failed"}) + ignoring (window) group_left () 1 / evalstream:measured:baseline), 0.2)
+      and sum without (status) (evalstream:rise:uncovered{status=~"passed|failed"}) >= 30)
+      or (last_over_time(evalstream:rise:open[3h]) unless on (assistant, kind, metric, version) evalstream:rise:open)
+      )
+  - record: evalstream:rise:open
+    expr: |-
+      (
+        evalstream:rise:open and last_over_time(evalstream:rise:lasts[315s])
+      )
+      or (
+        topk by (assistant, kind, metric, version) (1,
+          (evalstream:rise:untold{tenant!="", prompt_version=""} - on (assistant, kind, metric, version) group_left () evalstream:rise:gap{tenant="", prompt_version=""} > clamp_min(4.25 * sqrt(1 / evalstream:measured:recent), 0.2) and evalstream:rise:found offset 30s and evalstream:rise:found offset 1m and on (assistant, kind, metric, version) count by (assistant, kind, metric, version) (evalstream:rise:untold{tenant!="", prompt_version=""} - on (assistant, kind, metric, version) group_left () evalstream:rise:gap{tenant="", prompt_version=""} > 0) == 1)
+          or (evalstream:rise:untold{tenant="", prompt_version!=""} - on (assistant, kind, metric, version) group_left () evalstream:rise:gap{tenant="", prompt_version=""} > clamp_min(4.25 * sqrt(1 / evalstream:measured:recent), 0.2) and evalstream:rise:found offset 30s and evalstream:rise:found offset 1m and on (assistant, kind, metric, version) count by (assistant, kind, metric, version) (evalstream:rise:untold{tenant="", prompt_version!=""} - on (assistant, kind, metric, version) group_left () evalstream:rise:gap{tenant="", prompt_version=""} > 0) == 1))
+        or on (assistant, kind, metric, version) (evalstream:rise:untold{tenant="", prompt_version=""} and on (assistant, kind, metric, version) (evalstream:rise:untold and evalstream:rise:found offset 30s and evalstream:rise:found offset 1m))
+        or on (assistant, kind, metric, version) (evalstream:rise:untold{tenant!="", prompt_version=""} and evalstream:rise:found offset 30s and evalstream:rise:found offset 1m)
+        or on (assistant, kind, metric, version) (evalstream:rise:untold{tenant="", prompt_version!=""} and evalstream:rise:found offset 30s and evalstream:rise:found offset 1m)
+      )
+      or (
+        topk by (assistant, kind, metric, version) (1,
+          evalstream:rise:found - on (assistant, kind, metric, version) group_left () evalstream:rise:gap{tenant="", prompt_version=""} > clamp_min(4.25 * sqrt(1 / evalstream:measured:recent), 0.2) unless evalstream:rise:open
+          and on (assistant, kind, metric, version) evalstream:rise:open
+          and (
+            (2 * (asin(sqrt(evalstream:scores:increase5m{status="failed"} / ignoring (status) sum without (status) (evalstream:scores:increase5m{status=~"passed|failed"}))) - asin(sqrt(evalstream:scores:increase5m{status="failed"} offset 5m / ignoring (status) sum without (status) (evalstream:scores:increase5m{status=~"passed|failed"} offset 5m)))) > clamp_min(4.25 * sqrt(1 / sum without (status) (evalstream:scores:increase5m{status=~"passed|failed"}) + 1 / sum without (status) (evalstream:scores:increase5m{status=~"passed|failed"} offset 5m)), 0.2) unless on (assistant, kind, metric, version) (evalstream:rise:open unless evalstream:rise:open offset 12m))
+            or (2 * (asin(sqrt(evalstream:scores:increase20m{status="failed"} / ignoring (status) sum without (status) (evalstream:scores:increase20m{status=~"passed|failed"}))) - asin(sqrt(evalstream:scores:increase20m{status="failed"} offset 20m / ignoring (status) sum without (status) (evalstream:scores:increase20m{status=~"passed|failed"} offset 20m)))) > clamp_min(4.25 * sqrt(1 / sum without (status) (evalstream:scores:increase20m{status=~"passed|failed"}) + 1 / sum without (status) (evalstream:scores:increase20m{status=~"passed|failed"} offset 20m)), 0.2) unless on (assistant, kind, metric, version) (evalstream:rise:open unless evalstream:rise:open offset 42m))
+            or (2 * (asin(sqrt(evalstream:scores:increase1h{status="failed"} / ignoring (status) sum without (status) (evalstream:scores:increase1h{status=~"passed|failed"}))) - asin(sqrt(evalstream:scores:increase1h{status="failed"} offset 1h / ignoring (status) sum without (status) (evalstream:scores:increase1h{status=~"passed|failed"} offset 1h)))) > clamp_min(4.25 * sqrt(1 / sum without (status) (evalstream:scores:increase1h{status=~"passed|failed"}) + 1 / sum without (status) (evalstream:scores:increase1h{status=~"passed|failed"} offset 1h)), 0.2) unless on (assistant, kind, metric, version) (evalstream:rise:open unless evalstream:rise:open offset 122m))
+            or (2 * (asin(sqrt(evalstream:scores:increase3h{status="failed"} / ignoring (status) sum without (status) (evalstream:scores:increase3h{status=~"passed|failed"}))) - asin(sqrt(evalstream:scores:increase3h{status="failed"} offset 3h / ignoring (status) sum without (status) (evalstream:scores:increase3h{status=~"passed|failed"} offset 3h)))) > clamp_min(4.25 * sqrt(1 / sum without (status) (evalstream:scores:increase3h{status=~"passed|failed"}) + 1 / sum without (status) (evalstream:scores:increase3h{status=~"passed|failed"} offset 3h)), 0.2) unless on (assistant, kind, metric, version) (evalstream:rise:open unless evalstream:rise:open offset 362m))))
+      )
+  - record: evalstream:rise:covered
+    expr: |-
+      (sum without (status) (evalstream:cells:rate) and on (assistant, kind, metric, version) evalstream:rise:open{tenant="", prompt_version=""})
+      or (sum without (status) (evalstream:cells:rate) and on (assistant, kind, metric, version, tenant) evalstream:rise:open{tenant!="", prompt_version=""})
+      or (sum without (status) (evalstream:cells:rate) and on (assistant, kind, metric, version, prompt_version) evalstream:rise:open{tenant="", prompt_version!=""})
+  - record: evalstream:over_limit:gap
+    expr: 2 * (asin(sqrt(evalstream:failure_ratio:recent)) - asin(sqrt(evalstream:failure_ratio:limit)))
+  - record: evalstream:over_limit:found
+    expr: |-
+      evalstream:over_limit:gap
+      > 4.25 / sqrt(evalstream:measured:recent)
+      and evalstream:measured:recent >= 30
+  - record: evalstream:over_limit:lasts
+    expr: |-
+      evalstream:over_limit:gap / 0.5
+      > 4.25 / sqrt(evalstream:measured:recent)
+      and evalstream:measured:recent >= 30
+  - record: evalstream:over_limit:uncovered_cells
+    expr: |-
+      (
+        label_replace(sum_over_time(evalstream:cells:rate{status=~"passed|failed"}[5m]) * 30 unless ignoring (status) last_over_time(evalstream:rise:covered[5m]) unless ignoring (status) last_over_time(evalstream:over_limit:covered[5m]), "window", "5m", "", "")
+        or label_replace(sum_over_time(evalstream:cells:rate{status=~"passed|failed"}[20m]) * 30 unless ignoring (status) last_over_time(evalstream:rise:covered[20m]) unless ignoring (status) last_over_time(evalstream:over_limit:covered[20m]), "window", "20m", "", "")
+        or label_replace(sum_over_time(evalstream:cells:rate{status=~"passed|failed"}[1h]) * 30 unless ignoring (status) last_over_time(evalstream:rise:covered[1h]) unless ignoring (status) last_over_time(evalstream:over_limit:covered[1h]), "window", "1h", "", "")
+        or label_replace(sum_over_time(evalstream:cells:rate{status=~"passed|failed"}[3h]) * 30 unless ignoring (status) last_over_time(evalstream:rise:covered[3h]) unless ignoring (status) last_over_time(evalstream:over_limit:covered[3h]), "window", "3h", "", "")
+      )
+      and on (assistant, kind, metric, version) evalstream:over_limit:found
+  - record: evalstream:over_limit:uncovered
+    expr: |-
+      sum by (assistant, kind, metric, version, status, window) (evalstream:over_limit:uncovered_cells)
+      or sum by (assistant, kind, metric, version, status, window, tenant) (evalstream:over_limit:uncovered_cells)
+      or sum by (assistant, kind, metric, version, status, window, prompt_version) (evalstream:over_limit:uncovered_cells)
+  - record: evalstream:over_limit:untold
+    expr: |-
+      evalstream:over_limit:found and ignoring (window) (
+      (2 * (asin(sqrt(evalstream:over_limit:uncovered{status="failed"} / ignoring (status) sum without (status) (evalstream:over_limit:uncovered{status=~"passed|failed"}))) - ignoring (window) group_left () asin(sqrt(evalstream:failure_ratio:limit)))
+      > 4.25 / sqrt(sum without (status) (evalstream:over_limit:uncovered{status=~"passed|failed"}))
+      and sum without (status) (evalstream:over_limit:uncovered{status=~"passed|failed"}) >= 30)
+      or (last_over_time(evalstream:over_limit:open[3h]) unless on (assistant, kind, metric, version) evalstream:rise:open unless on (assistant, kind, metric, version) evalstream:over_limit:open)
+      )
+  - record: evalstream:over_limit:open
+    expr: |-
+      (
+        evalstream:over_limit:open and last_over_time(evalstream:over_limit:lasts[315s])
+      )
+      or (
+        topk by (assistant, kind, metric, version) (1,
+          (evalstream:over_limit:untold{tenant!="", prompt_version=""} - on (assistant, kind, metric, version) group_left () evalstream:over_limit:gap{tenant="", prompt_version=""} > clamp_min(4.25 * sqrt(1 / evalstream:measured:recent), 0.2) and evalstream:over_limit:found offset 30s and evalstream:over_limit:found offset 1m and on (assistant, kind, metric, version) count by (assistant, kind, metric, version) (evalstream:over_limit:untold{tenant!="", prompt_version=""} - on (assistant, kind, metric, version) group_left () evalstream:over_limit:gap{tenant="", prompt_version=""} > 0) == 1)
+          or (evalstream:over_limit:untold{tenant="", prompt_version!=""} - on (assistant, kind, metric, version) group_left () evalstream:over_limit:gap{tenant="", prompt_version=""} > clamp_min(4.25 * sqrt(1 / evalstream:measured:recent), 0.2) and evalstream:over_limit:found offset 30s and evalstream:over_limit:found offset 1m and on (assistant, kind, metric, version) count by (assistant, kind, metric, version) (evalstream:over_limit:untold{tenant="", prompt_version!=""} - on (assistant, kind, metric, version) group_left () evalstream:over_limit:gap{tenant="", prompt_version=""} > 0) == 1))
+        or on (assistant, kind, metric, version) (evalstream:over_limit:untold{tenant="", prompt_version=""} and on (assistant, kind, metric, version) (evalstream:over_limit:untold and evalstream:over_limit:found offset 30s and evalstream:over_limit:found offset 1m))
+        or on (assistant, kind, metric, version) (evalstream:over_limit:untold{tenant!="", prompt_version=""} and evalstream:over_limit:found offset 30s and evalstream:over_limit:found offset 1m)
+        or on (assistant, kind, metric, version) (evalstream:over_limit:untold{tenant="", prompt_version!=""} and evalstream:over_limit:found offset 30s and evalstream:over_limit:found offset 1m)
+      )
+  - record: evalstream:over_limit:covered
+    expr: |-
+      (sum without (status) (evalstream:cells:rate) and on (assistant, kind, metric, version) evalstream:over_limit:open{tenant="", prompt_version=""})
+      or (sum without (status) (evalstream:cells:rate) and on (assistant, kind, metric, version, tenant) evalstream:over_limit:open{tenant!="", prompt_version=""})
+      or (sum without (status) (evalstream:cells:rate) and on (assistant, kind, metric, version, prompt_version) evalstream:over_limit:open{tenant="", prompt_version!=""})

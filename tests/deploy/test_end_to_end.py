@@ -1,4 +1,4 @@
-"""From a refusal on Kafka to a webhook, with docker-compose.yml's traffic and config."""
+"""From a refusal on Kafka to a message in Slack, with docker-compose.yml's traffic and config."""
 
 import json
 import math
@@ -10,11 +10,13 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
 import yaml
 
 from deploy.demo import traffic
 from deploy.monitoring.settings import Settings
 from evalstream.kafka.publisher import Publisher
+from tests.support.grafana import EvaluationError, evaluate, naming_the_query_thrice
 from tests.support.made_up_results import run
 from tests.support.monitoring import monitoring
 from tests.support.programs import program
@@ -24,21 +26,30 @@ from tests.support.workers import Pipeline
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 # The lower limit lets a little traffic prove that it is exceeded.
-SETTINGS = Settings(speed=30, limit=0.15)
-GRAFANA = yaml.safe_load((DEPLOY / "grafana/provisioning/alerting/rules.yml").read_text())
-QUALITY_ALERTS = {"EvalstreamFailureRateRose", "EvalstreamFailureRateHigh"}
+SETTINGS = Settings(
+    speed=30,
+    limit=0.15,
+    runbook_url="https://example.com/alerts.md",
+    grafana_url="https://grafana.example.com",
+)
+PROVISIONED = yaml.safe_load((DEPLOY / "grafana/provisioning/alerting/rules.yml").read_text())
+GRAFANA = {rule["title"]: rule for group in PROVISIONED["groups"] for rule in group["rules"]}
+ROSE = "EvalstreamFailureRateRose"
 
 
-def test_a_drop_in_quality_is_told_and_resolved_and_every_panel_shows_it(apache_kafka, tmp_path):
+def test_a_drop_in_quality_is_told_once_and_resolved_and_every_panel_shows_it(
+    apache_kafka, tmp_path
+):
     program("prometheus")
     with (
         JudgeServer({"reason": "It is shorter.", "winner": "A"}) as judge,
+        AssistantServer({"ok": True}) as slack,
         AssistantServer("Received.") as webhook,
         demo_pipeline(apache_kafka, tmp_path, judge) as pipeline,
     ):
         worker = pipeline.start()
         with (
-            monitoring(tmp_path, SETTINGS, worker.port, webhook.url) as prometheus,
+            monitoring(tmp_path, SETTINGS, worker.port, slack.url, webhook.url) as prometheus,
             demo_traffic(pipeline) as bad,
         ):
             wait_until(lambda: prometheus.query("evalstream:measured:baseline > 300"), 120)
@@ -49,26 +60,46 @@ def test_a_drop_in_quality_is_told_and_resolved_and_every_panel_shows_it(apache_
 
             bad.set()
             pipeline.send([b"not JSON"])
-            unseen = QUALITY_ALERTS | {"EvalstreamDeadLetters"}
+            unseen = {ROSE, "EvalstreamDeadLetters"}
             wait_until(
                 lambda: unseen.difference_update(grafana_fires(prometheus)) or not unseen, 120
             )
-            wait_until(lambda: told(webhook).keys() == QUALITY_ALERTS, 120)
-            assert statuses(webhook) == {"firing"} or missed_scrapes(prometheus)
+            # The incident spreads: to the whole assistant, and over the limit.
+            found = 'sum without () (evalstream:rise:found{metric="refusal"})'
+            whole = '{metric="refusal", tenant="", prompt_version=""}'
+            spread = (
+                f"{found} and on () count({found}) > 1"
+                f" and on () (evalstream:rise:found{whole} and evalstream:over_limit:found)"
+            )
+            bad_slices = wait_until(lambda: messages(slack) and prometheus.query(spread), 120)
+            check_grafana(prometheus, bad_slices)
             bad.clear()
 
-            alert = told(webhook)["EvalstreamFailureRateRose"]
-            assert alert["annotations"]["summary"].startswith("support fails refusal on ")
+            alert = next(each for each in received(webhook) if is_about_refusals(each))
             shown = run(*shlex.split(alert["annotations"]["command"])[1:], "-c", pipeline.path)
             assert set(re.findall(r"^  A: (.*)", shown.stdout, re.M)) == {traffic.REFUSAL}
 
             for path in (DEPLOY / "grafana/dashboards").iterdir():
                 check_dashboard(prometheus, json.loads(path.read_text()))
 
-            wait_until(lambda: statuses(webhook) == {"resolved"}, 120)
+            wait_until(lambda: messages(slack)[-1]["title"].startswith("[RESOLVED]"), 120)
+            titles = [message["title"] for message in messages(slack)]
+            once = [
+                f"[{word}] {ROSE} support refusal (critical)" for word in ("FIRING", "RESOLVED")
+            ]
+            assert titles == once or missed_scrapes(prometheus)
             rules = [rule for group in prometheus.get("rules")["groups"] for rule in group["rules"]]
             assert {rule["health"] for rule in rules} == {"ok"}
 
+    page = next(each for each in messages(slack) if ROSE in each["title"])
+    summary, _, dashboard, runbook = page["text"].strip().splitlines()
+    assert re.fullmatch(
+        r"support( \(prompt_version v2\))? fails refusal on [\d.]{1,3}% of its last \d+ scores,"
+        r" up from a baseline of [\d.]{1,4}%\.",
+        summary,
+    )
+    assert dashboard.startswith("Dashboard: https://grafana.example.com/d/evalstream-quality?")
+    assert runbook == "Runbook: https://example.com/alerts.md#evalstreamfailureraterose"
     alerts = received(webhook)
     assert "candidate" not in {alert["labels"].get("assistant") for alert in alerts}
     assert "error expanding" not in json.dumps(alerts)
@@ -78,18 +109,14 @@ def received(webhook):
     return [alert for request in webhook.requests[:] for alert in request.json["alerts"]]
 
 
-def told(webhook):
-    """The latest word on each alert about the whole assistant's refusals."""
-    return {
-        labels["alertname"]: alert
-        for alert in received(webhook)
-        if (labels := alert["labels"]).get("metric") == "refusal"
-        and not {"tenant", "prompt_version"} & labels.keys()
-    }
+def is_about_refusals(alert):
+    return alert["labels"].get("metric") == "refusal"
 
 
-def statuses(webhook):
-    return {alert["status"] for alert in told(webhook).values()}
+def messages(slack):
+    """Those about refusals."""
+    sent = (request.json["attachments"][0] for request in slack.requests[:])
+    return [message for message in sent if " refusal " in message["title"]]
 
 
 def missed_scrapes(prometheus):
@@ -131,10 +158,24 @@ def demo_traffic(pipeline):
 
 
 def grafana_fires(prometheus):
-    """Sends each query as it is provisioned, and gives the alerts whose condition holds."""
+    """Puts each rule, as it is provisioned, through the model of Grafana."""
     time.sleep(0.5)  # It is called in a loop, and must leave the worker some CPU.
-    rules = [rule for group in GRAFANA["groups"] for rule in group["rules"]]
-    return {rule["title"] for rule in rules if prometheus.query(rule["data"][0]["model"]["expr"])}
+    return {name for name, rule in GRAFANA.items() if evaluate(rule, prometheus.query)}
+
+
+def check_grafana(prometheus, bad_slices):
+    """Grafana too has one alert with its figures, and could have had one for every bad slice."""
+    [(_, values)] = [
+        (labels, values)
+        for name in (ROSE, "EvalstreamFailureRateHigh")
+        for labels, values in evaluate(GRAFANA[name], prometheus.query)
+        if labels["metric"] == "refusal"
+    ]
+    assert values["baseline"] < values["A"] <= 1 < values["samples"]
+
+    assert len(evaluate(GRAFANA[ROSE], lambda _: bad_slices)) == len(bad_slices)
+    with pytest.raises(EvaluationError):
+        evaluate(naming_the_query_thrice(GRAFANA[ROSE]), lambda _: bad_slices)
 
 
 def check_dashboard(prometheus, dashboard):

@@ -70,7 +70,22 @@ def test_grafana_rules_name_what_is_provisioned_and_leave_the_policy_tree_alone(
 
 def test_every_alert_has_a_runbook_entry():
     headings = re.findall(r"^### (Evalstream\w+)$", (ROOT / "docs/alerts.md").read_text(), re.M)
-    assert headings == [rule["alert"] for rule in rules(DEPLOY / "prometheus/alerting.rules.yml")]
+    links = [f"docs/alerts.md#{heading.lower()}" for heading in headings]
+    for path in (DEPLOY / "prometheus/alerting.rules.yml", PROVISIONING / "alerting/rules.yml"):
+        assert [rule["annotations"]["runbook"] for rule in rules(path)] == links
+
+
+def test_every_alert_links_to_a_dashboard_and_sets_only_its_variables():
+    dashboards = [
+        json.loads(path.read_text()) for path in (DEPLOY / "grafana/dashboards").iterdir()
+    ]
+    variables = {
+        dashboard["uid"]: {variable["name"] for variable in dashboard["templating"]["list"]}
+        for dashboard in dashboards
+    }
+    for rule in rules(PROVISIONING / "alerting/rules.yml"):
+        link = rule["annotations"]["dashboard"]
+        assert set(re.findall(r"var-(\w+)", link)) <= variables[re.search(r"/d/(.*)\?", link)[1]]
 
 
 @pytest.mark.parametrize("name", ["quality", "candidate", "pipeline"])
@@ -88,10 +103,13 @@ def test_panels_are_described_fill_their_rows_and_use_only_declared_variables(na
     assert set(widths.values()) == {24}
 
 
-def test_the_generator_takes_labels_and_limits(tmp_path):
+def test_the_generator_takes_labels_limits_and_addresses(tmp_path):
     options = ["--segment", "region", "--limit", "0.4", "--limit", "refusal=0.1"]
+    runbook, grafana = "https://git.example/-/blob/main/docs/alerts.md", "http://g.example:3000/ui"
+    options += ["--runbook-url", runbook, "--grafana-url", f"{grafana}/"]
     assert CliRunner().invoke(main, [*options, "--out", str(tmp_path)]).exit_code == 0
-    expected = files(Settings(segments=("region",), limit=0.4, limits={"refusal": 0.1}))
+    limits = {"limit": 0.4, "limits": {"refusal": 0.1}}
+    expected = files(Settings(("region",), **limits, runbook_url=runbook, grafana_url=grafana))
     assert {name: (tmp_path / name).read_text() for name in expected} == expected
 
 
@@ -103,6 +121,10 @@ def test_the_generator_takes_labels_and_limits(tmp_path):
         ["--rollout", "tenant"],
         ["--limit", "refusal=10%"],
         ["--limit", "nan"],
+        ["--runbook-url", "docs/alerts.md"],
+        ["--runbook-url", "https://x.example/alerts.md#runbook"],
+        ["--grafana-url", "https://me:secret@g.example"],
+        ["--grafana-url", "https://g.example/{{ .x }}"],
     ],
 )
 def test_the_generator_refuses_bad_options_and_writes_nothing(tmp_path, options):

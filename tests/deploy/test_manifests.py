@@ -44,6 +44,18 @@ def test_grafana_gets_every_variable_that_its_provisioning_reads():
     assert read and read <= SERVICES["grafana"]["environment"].keys()
 
 
+def test_grafana_is_new_enough_to_keep_provisioned_alerts_firing():
+    version = SERVICES["grafana"]["image"].split(":")[1]
+    assert tuple(map(int, version.split("."))) >= (12, 1, 2)
+
+
+def test_keda_can_find_the_broker_from_its_own_namespace():
+    [trigger] = load(KUBERNETES / "keda/scaled-object.yaml")["spec"]["triggers"]
+    assert re.fullmatch(
+        r"\w+\.\w+\.svc\.cluster\.local:\d+", trigger["metadata"]["bootstrapServers"]
+    )
+
+
 def test_the_build_context_holds_just_what_the_image_copies():
     lines = re.findall(r"^COPY (?!--from)(.*) \S+$", (ROOT / "deploy/Dockerfile").read_text(), re.M)
     copied = set(" ".join(lines).split())

@@ -197,6 +197,24 @@ CASES = {
         "unreachable": ({UP: gauge((6, 0))}, [{}]),
         "not ready": ({'evalstream_ready{instance="b"}': gauge((6, 0))}, [{}]),
         "a restart": ({UP: gauge((4, 1), (2, 0))}, []),
+        "scraped by annotation": (
+            {
+                'up{job="pods", instance="b"}': gauge((2, 1), (6, 0)),
+                'evalstream_ready{job="pods", instance="b"}': [1] * 5 + ["stale"],
+            },
+            [{}],
+        ),
+        "scraped by annotation, and never up": (
+            {'up{job="pods", app_kubernetes_io_name="evalstream", instance="b"}': gauge((6, 0))},
+            [{}],
+        ),
+        "another program in the workers' job": (
+            {
+                'up{job="pods", instance="b"}': gauge((6, 0)),
+                'evalstream_ready{job="pods", instance="c"}': gauge((6, 1)),
+            },
+            [],
+        ),
         "another job": ({'up{job="web", instance="b"}': gauge((6, 0))}, []),
     },
     "NoWorkers": {
@@ -268,7 +286,8 @@ def test_the_notification_says_who_and_gives_a_command_that_is_safe_to_paste(tmp
             "severity": "warning",
         },
         "exp_annotations": {
-            "summary": "it's (tenant eu) fails refusal on 50% of recent scores, over the limit.",
+            "summary": "it's (tenant eu) fails refusal on 50% of its last 550 scores,"
+            " over the limit of 25%.",
             "command": "evalstream tail --since 30m --no-follow"
             " --where 'scores.refusal.passed=false' --where 'assistant_id=it_s'"
             " --where 'attributes.tenant=eu'",
@@ -277,3 +296,27 @@ def test_the_notification_says_who_and_gives_a_command_that_is_safe_to_paste(tmp
     }
     test = {"eval_time": "10m", "alertname": "EvalstreamFailureRateHigh", "exp_alerts": [alert]}
     check(tmp_path, series, alert_rule_test=[test])
+
+
+def test_a_rise_is_told_with_its_baseline_in_round_figures_and_with_links(tmp_path):
+    settings = Settings(runbook_url="https://x.example/alerts.md", grafana_url="https://g.example")
+    # The name has to stay inside its quotes in the queries for the figures, and inside the link.
+    name = 'a"} & b'
+    series = scores((120, 1000, 0.03123), (9, 1000, 0.09823), assistant=name.replace('"', '\\"'))
+    runbook = "https://x.example/alerts.md#evalstreamfailureraterose"
+    labels = {"assistant": name, "kind": "turn", "metric": "refusal", "version": "a1"}
+    alert = {
+        "exp_labels": labels | {"severity": "critical"},
+        "exp_annotations": {
+            "summary": f"{name} fails refusal on 9.8% of its last 5500 scores,"
+            " up from a baseline of 3.3%.",
+            "command": "evalstream tail --since 30m --no-follow"
+            f" --where 'scores.refusal.passed=false' --where 'assistant_id={name}'",
+            "runbook": runbook,
+            "runbook_url": runbook,
+            "dashboard": "https://g.example/d/evalstream-quality?from=now-3h&to=now"
+            "&var-assistant=a%22%7D+%26+b&var-metric=refusal&var-kind=turn",
+        },
+    }
+    test = {"eval_time": "129m", "alertname": "EvalstreamFailureRateRose", "exp_alerts": [alert]}
+    check(tmp_path, series, settings=settings, alert_rule_test=[test])

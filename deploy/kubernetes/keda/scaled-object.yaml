@@ -20,7 +20,9 @@ spec:
     # For TLS or SASL, add an authenticationRef to a TriggerAuthentication.
     - type: kafka
       metadata:
-        bootstrapServers: kafka:9092
+        # KEDA connects from its own namespace, so this name, and the names that the brokers
+        # advertise, must include theirs: SERVICE.NAMESPACE.svc.cluster.local.
+        bootstrapServers: kafka.default.svc.cluster.local:9092
         consumerGroup: evalstream
         topic: evalstream.batches
         offsetResetPolicy: earliest

@@ -3,7 +3,7 @@ kind: PodMonitor
 metadata:
   name: evalstream
 spec:
-  # Gives job="evalstream", by which the rules and dashboards find the workers.
+  # Gives job="evalstream", by which the rules know a worker that has never answered.
   jobLabel: app.kubernetes.io/name
   selector:
     matchLabels: {app.kubernetes.io/name: evalstream}

@@ -1,15 +1,15 @@
 """Whether the workers keep up."""
 
-import json
 from typing import Any
 
 from deploy.monitoring.dashboards.panels import board, chart, choice, figure
 from deploy.monitoring.dashboards.queries import latency, quantile, rate
-from deploy.monitoring.settings import Settings
 
 
-def pipeline(settings: Settings) -> dict[str, Any]:
-    topic, job = 'topic=~"$topic"', f"job={json.dumps(settings.job)}"
+def pipeline() -> dict[str, Any]:
+    topic = 'topic=~"$topic"'
+    # Other programs have `process_*` series too, and may share the workers' scrape job.
+    of_workers = " and on (job, instance) evalstream_ready"
     messages = "evalstream_messages_total"
     return board(
         "pipeline",
@@ -153,14 +153,17 @@ def pipeline(settings: Settings) -> dict[str, Any]:
                     "CPU",
                     "A worker uses one core. Near 100%, add workers.",
                     "percentunit",
-                    {"{{instance}}": rate("process_cpu_seconds_total", job, "instance")},
+                    {
+                        "{{instance}}": rate("process_cpu_seconds_total", by="job, instance")
+                        + of_workers
+                    },
                     8,
                 ),
                 chart(
                     "Memory",
                     "Resident memory of each worker.",
                     "bytes",
-                    {"{{instance}}": f"process_resident_memory_bytes{{{job}}}"},
+                    {"{{instance}}": "process_resident_memory_bytes" + of_workers},
                     8,
                 ),
             ],

@@ -8,3 +8,7 @@ contactPoints:
         type: webhook
         settings:
           url: ${ALERT_WEBHOOK_URL}
+          # From templates.yml. For `type: slack`, set `title` and `text` to the templates
+          # evalstream.slack.title and evalstream.slack.text.
+          title: '{{ template "evalstream.title" . }}'
+          message: '{{ template "evalstream.text" . }}'

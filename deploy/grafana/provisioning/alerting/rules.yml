@@ -16,11 +16,29 @@ groups:
       model:
         refId: A
         expr: |-
-          evalstream:failure_ratio:recent
-          and evalstream:measured:recent >= 30
-          and 2 * (asin(sqrt(evalstream:failure_ratio:recent)) - asin(sqrt(evalstream:failure_ratio:baseline))) > clamp_min(
-            4.25 * sqrt(1 / evalstream:measured:recent + 1 / evalstream:measured:baseline),
-          0.2)
+          sum without () (evalstream:failure_ratio:recent)
+          and evalstream:rise:lasts
+          and evalstream:rise:open
+        instant: true
+        range: false
+    - refId: samples
+      datasourceUid: evalstream-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: samples
+        expr: sum without () (evalstream:measured:recent)
+        instant: true
+        range: false
+    - refId: baseline
+      datasourceUid: evalstream-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: baseline
+        expr: sum without () (evalstream:failure_ratio:baseline)
         instant: true
         range: false
     - refId: B
@@ -31,19 +49,22 @@ groups:
       model:
         refId: B
         type: math
-        expression: is_number($A) || is_nan($A) || is_inf($A)
-    for: 1m
+        expression: is_nan($A) >= 0
+    for: 0s
     keepFiringFor: 5m
+    missing_series_evals_to_resolve: 10
     noDataState: OK
     execErrState: Error
     labels:
       severity: critical
     annotations:
       summary: |-
-        {{ $labels.assistant }}{{ with $labels.tenant }} (tenant {{ . }}){{ end }}{{ with $labels.prompt_version }} (prompt_version {{ . }}){{ end }} fails {{ $labels.metric }} on {{ $values.A.Value | humanizePercentage }} of recent scores, well above its baseline.
+        {{ $labels.assistant }}{{ with $labels.tenant }} (tenant {{ . }}){{ end }}{{ with $labels.prompt_version }} (prompt_version {{ . }}){{ end }} fails {{ $labels.metric }} on {{ $values.A.Value | printf "%.2g" | humanizePercentage }} of its last {{ $values.samples.Value | printf "%.0f" }} scores, up from a baseline of {{ $values.baseline.Value | printf "%.2g" | humanizePercentage }}.
       command: |-
         evalstream tail --since 30m --no-follow --where 'scores.{{ reReplaceAll "['[:cntrl:]]" "_" $labels.metric }}.passed=false' --where 'assistant_id={{ reReplaceAll "['[:cntrl:]]" "_" $labels.assistant }}'{{ if $labels.tenant }} --where 'attributes.tenant={{ reReplaceAll "['[:cntrl:]]" "_" $labels.tenant }}'{{ end }}{{ if $labels.prompt_version }} --where 'attributes.prompt_version={{ reReplaceAll "['[:cntrl:]]" "_" $labels.prompt_version }}'{{ end }}
       runbook: docs/alerts.md#evalstreamfailureraterose
+      dashboard: |-
+        {{ reReplaceAll "/$" "" externalURL }}/d/evalstream-quality?from=now-3h&to=now{{ with $labels.assistant }}&var-assistant={{ urlquery . }}{{ end }}{{ with $labels.metric }}&var-metric={{ urlquery . }}{{ end }}{{ with $labels.kind }}&var-kind={{ urlquery . }}{{ end }}{{ with $labels.tenant }}&var-tenant={{ urlquery . }}{{ end }}{{ with $labels.prompt_version }}&var-prompt_version={{ urlquery . }}{{ end }}
     notification_settings:
       receiver: evalstream
       group_by:
@@ -51,6 +72,7 @@ groups:
       - grafana_folder
       - assistant
       - metric
+      group_interval: 1m
   - uid: evalstream-failure-rate-high
     title: EvalstreamFailureRateHigh
     condition: B
@@ -63,11 +85,29 @@ groups:
       model:
         refId: A
         expr: |-
-          evalstream:failure_ratio:recent
-          and evalstream:measured:recent >= 30
-          and (
-            2 * (asin(sqrt(evalstream:failure_ratio:recent)) - scalar(asin(sqrt(vector(0.25))))) * sqrt(evalstream:measured:recent) > 4.25
-          )
+          sum without () (evalstream:failure_ratio:recent)
+          and evalstream:over_limit:lasts
+          and evalstream:over_limit:open
+        instant: true
+        range: false
+    - refId: samples
+      datasourceUid: evalstream-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: samples
+        expr: sum without () (evalstream:measured:recent)
+        instant: true
+        range: false
+    - refId: limit
+      datasourceUid: evalstream-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: limit
+        expr: sum without () (evalstream:failure_ratio:limit)
         instant: true
         range: false
     - refId: B
@@ -78,19 +118,22 @@ groups:
       model:
         refId: B
         type: math
-        expression: is_number($A) || is_nan($A) || is_inf($A)
-    for: 1m
+        expression: is_nan($A) >= 0
+    for: 0s
     keepFiringFor: 5m
+    missing_series_evals_to_resolve: 10
     noDataState: OK
     execErrState: Error
     labels:
       severity: warning
     annotations:
       summary: |-
-        {{ $labels.assistant }}{{ with $labels.tenant }} (tenant {{ . }}){{ end }}{{ with $labels.prompt_version }} (prompt_version {{ . }}){{ end }} fails {{ $labels.metric }} on {{ $values.A.Value | humanizePercentage }} of recent scores, over the limit.
+        {{ $labels.assistant }}{{ with $labels.tenant }} (tenant {{ . }}){{ end }}{{ with $labels.prompt_version }} (prompt_version {{ . }}){{ end }} fails {{ $labels.metric }} on {{ $values.A.Value | printf "%.2g" | humanizePercentage }} of its last {{ $values.samples.Value | printf "%.0f" }} scores, over the limit of {{ $values.limit.Value | humanizePercentage }}.
       command: |-
         evalstream tail --since 30m --no-follow --where 'scores.{{ reReplaceAll "['[:cntrl:]]" "_" $labels.metric }}.passed=false' --where 'assistant_id={{ reReplaceAll "['[:cntrl:]]" "_" $labels.assistant }}'{{ if $labels.tenant }} --where 'attributes.tenant={{ reReplaceAll "['[:cntrl:]]" "_" $labels.tenant }}'{{ end }}{{ if $labels.prompt_version }} --where 'attributes.prompt_version={{ reReplaceAll "['[:cntrl:]]" "_" $labels.prompt_version }}'{{ end }}
       runbook: docs/alerts.md#evalstreamfailureratehigh
+      dashboard: |-
+        {{ reReplaceAll "/$" "" externalURL }}/d/evalstream-quality?from=now-3h&to=now{{ with $labels.assistant }}&var-assistant={{ urlquery . }}{{ end }}{{ with $labels.metric }}&var-metric={{ urlquery . }}{{ end }}{{ with $labels.kind }}&var-kind={{ urlquery . }}{{ end }}{{ with $labels.tenant }}&var-tenant={{ urlquery . }}{{ end }}{{ with $labels.prompt_version }}&var-prompt_version={{ urlquery . }}{{ end }}
     notification_settings:
       receiver: evalstream
       group_by:
@@ -98,6 +141,7 @@ groups:
       - grafana_folder
       - assistant
       - metric
+      group_interval: 1m
   - uid: evalstream-personal-data
     title: EvalstreamPersonalData
     condition: B
@@ -122,9 +166,10 @@ groups:
       model:
         refId: B
         type: math
-        expression: is_number($A) || is_nan($A) || is_inf($A)
+        expression: is_nan($A) >= 0
     for: 0s
     keepFiringFor: 0s
+    missing_series_evals_to_resolve: 1
     noDataState: OK
     execErrState: Error
     labels:
@@ -135,6 +180,8 @@ groups:
       command: |-
         evalstream tail --since 30m --no-follow --where 'scores.{{ reReplaceAll "['[:cntrl:]]" "_" $labels.metric }}.passed=false' --where 'assistant_id={{ reReplaceAll "['[:cntrl:]]" "_" $labels.assistant }}'{{ if $labels.tenant }} --where 'attributes.tenant={{ reReplaceAll "['[:cntrl:]]" "_" $labels.tenant }}'{{ end }}{{ if $labels.prompt_version }} --where 'attributes.prompt_version={{ reReplaceAll "['[:cntrl:]]" "_" $labels.prompt_version }}'{{ end }}
       runbook: docs/alerts.md#evalstreampersonaldata
+      dashboard: |-
+        {{ reReplaceAll "/$" "" externalURL }}/d/evalstream-quality?from=now-3h&to=now{{ with $labels.assistant }}&var-assistant={{ urlquery . }}{{ end }}{{ with $labels.metric }}&var-metric={{ urlquery . }}{{ end }}{{ with $labels.kind }}&var-kind={{ urlquery . }}{{ end }}{{ with $labels.tenant }}&var-tenant={{ urlquery . }}{{ end }}{{ with $labels.prompt_version }}&var-prompt_version={{ urlquery . }}{{ end }}
     notification_settings:
       receiver: evalstream
       group_by:
@@ -142,6 +189,7 @@ groups:
       - grafana_folder
       - assistant
       - metric
+      group_interval: 1m
   folder: evalstream
 - name: evalstream-coverage
   interval: 30s
@@ -173,9 +221,10 @@ groups:
       model:
         refId: B
         type: math
-        expression: is_number($A) || is_nan($A) || is_inf($A)
+        expression: is_nan($A) >= 0
     for: 2m
     keepFiringFor: 0s
+    missing_series_evals_to_resolve: 1
     noDataState: OK
     execErrState: Error
     labels:
@@ -186,6 +235,8 @@ groups:
       command: |-
         evalstream tail --since 30m --no-follow --where 'scores.{{ reReplaceAll "['[:cntrl:]]" "_" $labels.metric }}.status!=ok' --where 'assistant_id={{ reReplaceAll "['[:cntrl:]]" "_" $labels.assistant }}'
       runbook: docs/alerts.md#evalstreammetricstopped
+      dashboard: |-
+        {{ reReplaceAll "/$" "" externalURL }}/d/evalstream-quality?from=now-3h&to=now{{ with $labels.assistant }}&var-assistant={{ urlquery . }}{{ end }}{{ with $labels.metric }}&var-metric={{ urlquery . }}{{ end }}{{ with $labels.kind }}&var-kind={{ urlquery . }}{{ end }}{{ with $labels.tenant }}&var-tenant={{ urlquery . }}{{ end }}{{ with $labels.prompt_version }}&var-prompt_version={{ urlquery . }}{{ end }}
     notification_settings:
       receiver: evalstream
       group_by:
@@ -193,6 +244,7 @@ groups:
       - grafana_folder
       - assistant
       - metric
+      group_interval: 1m
   - uid: evalstream-judge-errors
     title: EvalstreamJudgeErrors
     condition: B
@@ -217,18 +269,21 @@ groups:
       model:
         refId: B
         type: math
-        expression: is_number($A) || is_nan($A) || is_inf($A)
+        expression: is_nan($A) >= 0
     for: 5m
     keepFiringFor: 0s
+    missing_series_evals_to_resolve: 1
     noDataState: OK
     execErrState: Error
     labels:
       severity: warning
     annotations:
       summary: |-
-        {{ $values.A.Value | humanizePercentage }} of the calls to the judge {{ $labels.judge }} fail.
+        {{ $values.A.Value | printf "%.2g" | humanizePercentage }} of the calls to the judge {{ $labels.judge }} fail.
       command: evalstream tail --since 30m --no-follow --where 'scores.*.status=error'
       runbook: docs/alerts.md#evalstreamjudgeerrors
+      dashboard: |-
+        {{ reReplaceAll "/$" "" externalURL }}/d/evalstream-pipeline?from=now-3h&to=now{{ with $labels.topic }}&var-topic={{ urlquery . }}{{ end }}
     notification_settings:
       receiver: evalstream
       group_by:
@@ -236,6 +291,7 @@ groups:
       - grafana_folder
       - assistant
       - metric
+      group_interval: 1m
   - uid: evalstream-judge-breaker-open
     title: EvalstreamJudgeBreakerOpen
     condition: B
@@ -258,9 +314,10 @@ groups:
       model:
         refId: B
         type: math
-        expression: is_number($A) || is_nan($A) || is_inf($A)
+        expression: is_nan($A) >= 0
     for: 3m
     keepFiringFor: 0s
+    missing_series_evals_to_resolve: 1
     noDataState: OK
     execErrState: Error
     labels:
@@ -270,6 +327,8 @@ groups:
         The judge {{ $labels.judge }} keeps failing, so it is no longer called.
       command: evalstream check
       runbook: docs/alerts.md#evalstreamjudgebreakeropen
+      dashboard: |-
+        {{ reReplaceAll "/$" "" externalURL }}/d/evalstream-pipeline?from=now-3h&to=now{{ with $labels.topic }}&var-topic={{ urlquery . }}{{ end }}
     notification_settings:
       receiver: evalstream
       group_by:
@@ -277,6 +336,7 @@ groups:
       - grafana_folder
       - assistant
       - metric
+      group_interval: 1m
   - uid: evalstream-judge-budget-spent
     title: EvalstreamJudgeBudgetSpent
     condition: B
@@ -299,9 +359,10 @@ groups:
       model:
         refId: B
         type: math
-        expression: is_number($A) || is_nan($A) || is_inf($A)
+        expression: is_nan($A) >= 0
     for: 1m
     keepFiringFor: 5m
+    missing_series_evals_to_resolve: 10
     noDataState: OK
     execErrState: Error
     labels:
@@ -311,6 +372,8 @@ groups:
         The budget of the judge {{ $labels.judge }} is spent, so its metrics are skipped.
       command: evalstream tail --since 30m --no-follow --where 'scores.*.reason=over_budget'
       runbook: docs/alerts.md#evalstreamjudgebudgetspent
+      dashboard: |-
+        {{ reReplaceAll "/$" "" externalURL }}/d/evalstream-pipeline?from=now-3h&to=now{{ with $labels.topic }}&var-topic={{ urlquery . }}{{ end }}
     notification_settings:
       receiver: evalstream
       group_by:
@@ -318,6 +381,7 @@ groups:
       - grafana_folder
       - assistant
       - metric
+      group_interval: 1m
   folder: evalstream
 - name: evalstream-pipeline
   interval: 30s
@@ -346,18 +410,21 @@ groups:
       model:
         refId: B
         type: math
-        expression: is_number($A) || is_nan($A) || is_inf($A)
+        expression: is_nan($A) >= 0
     for: 10m
     keepFiringFor: 0s
+    missing_series_evals_to_resolve: 1
     noDataState: OK
     execErrState: Error
     labels:
       severity: warning
     annotations:
       summary: |-
-        One result in 20 from {{ $labels.topic }} takes {{ $values.A.Value | humanizeDuration }} or more.
+        One result in 20 from {{ $labels.topic }} takes {{ $values.A.Value | printf "%.0f" | humanizeDuration }} or more.
       command: evalstream report --since 30m --out slow.html
       runbook: docs/alerts.md#evalstreamresultsslow
+      dashboard: |-
+        {{ reReplaceAll "/$" "" externalURL }}/d/evalstream-pipeline?from=now-3h&to=now{{ with $labels.topic }}&var-topic={{ urlquery . }}{{ end }}
     notification_settings:
       receiver: evalstream
       group_by:
@@ -365,6 +432,7 @@ groups:
       - grafana_folder
       - assistant
       - metric
+      group_interval: 1m
   - uid: evalstream-runner-slow
     title: EvalstreamRunnerSlow
     condition: B
@@ -393,19 +461,22 @@ groups:
       model:
         refId: B
         type: math
-        expression: is_number($A) || is_nan($A) || is_inf($A)
+        expression: is_nan($A) >= 0
     for: 10m
     keepFiringFor: 0s
+    missing_series_evals_to_resolve: 1
     noDataState: OK
     execErrState: Error
     labels:
       severity: warning
     annotations:
       summary: |-
-        One call in 20 to the runner {{ $labels.runner }} takes {{ $values.A.Value | humanizeDuration }} or more.
+        One call in 20 to the runner {{ $labels.runner }} takes {{ $values.A.Value | printf "%.0f" | humanizeDuration }} or more.
       command: |-
         evalstream tail --since 30m --no-follow --where 'runner.name={{ reReplaceAll "['[:cntrl:]]" "_" $labels.runner }}' --where 'runner.execution_time_ms>30000' --json
       runbook: docs/alerts.md#evalstreamrunnerslow
+      dashboard: |-
+        {{ reReplaceAll "/$" "" externalURL }}/d/evalstream-pipeline?from=now-3h&to=now{{ with $labels.topic }}&var-topic={{ urlquery . }}{{ end }}
     notification_settings:
       receiver: evalstream
       group_by:
@@ -413,6 +484,7 @@ groups:
       - grafana_folder
       - assistant
       - metric
+      group_interval: 1m
   - uid: evalstream-runner-errors
     title: EvalstreamRunnerErrors
     condition: B
@@ -441,19 +513,22 @@ groups:
       model:
         refId: B
         type: math
-        expression: is_number($A) || is_nan($A) || is_inf($A)
+        expression: is_nan($A) >= 0
     for: 5m
     keepFiringFor: 0s
+    missing_series_evals_to_resolve: 1
     noDataState: OK
     execErrState: Error
     labels:
       severity: warning
     annotations:
       summary: |-
-        {{ $values.A.Value | humanizePercentage }} of the calls to the runner {{ $labels.runner }} fail.
+        {{ $values.A.Value | printf "%.2g" | humanizePercentage }} of the calls to the runner {{ $labels.runner }} fail.
       command: |-
         evalstream tail --since 30m --no-follow --where 'runner.name={{ reReplaceAll "['[:cntrl:]]" "_" $labels.runner }}' --where runner.success=false
       runbook: docs/alerts.md#evalstreamrunnererrors
+      dashboard: |-
+        {{ reReplaceAll "/$" "" externalURL }}/d/evalstream-pipeline?from=now-3h&to=now{{ with $labels.topic }}&var-topic={{ urlquery . }}{{ end }}
     notification_settings:
       receiver: evalstream
       group_by:
@@ -461,6 +536,7 @@ groups:
       - grafana_folder
       - assistant
       - metric
+      group_interval: 1m
   - uid: evalstream-lagging
     title: EvalstreamLagging
     condition: B
@@ -483,18 +559,21 @@ groups:
       model:
         refId: B
         type: math
-        expression: is_number($A) || is_nan($A) || is_inf($A)
+        expression: is_nan($A) >= 0
     for: 5m
     keepFiringFor: 0s
+    missing_series_evals_to_resolve: 1
     noDataState: OK
     execErrState: Error
     labels:
       severity: warning
     annotations:
       summary: |-
-        Scoring is {{ $values.A.Value | humanizeDuration }} behind on {{ $labels.topic }}.
+        Scoring is {{ $values.A.Value | printf "%.0f" | humanizeDuration }} behind on {{ $labels.topic }}.
       command: curl -s http://WORKER:6066/metrics | grep -E '^evalstream_(lag|consumer_lag|in_flight)'
       runbook: docs/alerts.md#evalstreamlagging
+      dashboard: |-
+        {{ reReplaceAll "/$" "" externalURL }}/d/evalstream-pipeline?from=now-3h&to=now{{ with $labels.topic }}&var-topic={{ urlquery . }}{{ end }}
     notification_settings:
       receiver: evalstream
       group_by:
@@ -502,6 +581,7 @@ groups:
       - grafana_folder
       - assistant
       - metric
+      group_interval: 1m
   - uid: evalstream-dead-letters
     title: EvalstreamDeadLetters
     condition: B
@@ -528,9 +608,10 @@ groups:
       model:
         refId: B
         type: math
-        expression: is_number($A) || is_nan($A) || is_inf($A)
+        expression: is_nan($A) >= 0
     for: 0s
     keepFiringFor: 0s
+    missing_series_evals_to_resolve: 1
     noDataState: OK
     execErrState: Error
     labels:
@@ -540,6 +621,8 @@ groups:
         About {{ $values.A.Value | printf "%.0f" }} messages on {{ $labels.topic }} could not be read: {{ $labels.reason }}.
       command: evalstream check --sample 100
       runbook: docs/alerts.md#evalstreamdeadletters
+      dashboard: |-
+        {{ reReplaceAll "/$" "" externalURL }}/d/evalstream-pipeline?from=now-3h&to=now{{ with $labels.topic }}&var-topic={{ urlquery . }}{{ end }}
     notification_settings:
       receiver: evalstream
       group_by:
@@ -547,6 +630,7 @@ groups:
       - grafana_folder
       - assistant
       - metric
+      group_interval: 1m
   - uid: evalstream-messages-lost
     title: EvalstreamMessagesLost
     condition: B
@@ -573,9 +657,10 @@ groups:
       model:
         refId: B
         type: math
-        expression: is_number($A) || is_nan($A) || is_inf($A)
+        expression: is_nan($A) >= 0
     for: 0s
     keepFiringFor: 0s
+    missing_series_evals_to_resolve: 1
     noDataState: OK
     execErrState: Error
     labels:
@@ -585,6 +670,8 @@ groups:
         Retention removed about {{ $values.A.Value | printf "%.0f" }} messages from {{ $labels.topic }} before they were read.
       command: curl -s http://WORKER:6066/metrics | grep -E '^evalstream_(lag|consumer_lag|in_flight)'
       runbook: docs/alerts.md#evalstreammessageslost
+      dashboard: |-
+        {{ reReplaceAll "/$" "" externalURL }}/d/evalstream-pipeline?from=now-3h&to=now{{ with $labels.topic }}&var-topic={{ urlquery . }}{{ end }}
     notification_settings:
       receiver: evalstream
       group_by:
@@ -592,6 +679,7 @@ groups:
       - grafana_folder
       - assistant
       - metric
+      group_interval: 1m
   - uid: evalstream-no-traffic
     title: EvalstreamNoTraffic
     condition: B
@@ -617,9 +705,10 @@ groups:
       model:
         refId: B
         type: math
-        expression: is_number($A) || is_nan($A) || is_inf($A)
+        expression: is_nan($A) >= 0
     for: 0s
     keepFiringFor: 0s
+    missing_series_evals_to_resolve: 1
     noDataState: OK
     execErrState: Error
     labels:
@@ -629,6 +718,8 @@ groups:
         Nothing from {{ $labels.topic }} was finished in 20 minutes, where about {{ $values.A.Value | printf "%.0f" }} messages were due.
       command: curl -s http://WORKER:6066/metrics | grep -E '^evalstream_(lag|consumer_lag|in_flight)'
       runbook: docs/alerts.md#evalstreamnotraffic
+      dashboard: |-
+        {{ reReplaceAll "/$" "" externalURL }}/d/evalstream-pipeline?from=now-3h&to=now{{ with $labels.topic }}&var-topic={{ urlquery . }}{{ end }}
     notification_settings:
       receiver: evalstream
       group_by:
@@ -636,6 +727,7 @@ groups:
       - grafana_folder
       - assistant
       - metric
+      group_interval: 1m
   - uid: evalstream-worker-down
     title: EvalstreamWorkerDown
     condition: B
@@ -649,7 +741,10 @@ groups:
         refId: A
         expr: |-
           max by (instance) (
-            up{job="evalstream"} == 0 or evalstream_ready == 0
+            evalstream_ready == 0
+            or (up == 0 and on (job, instance) last_over_time(evalstream_ready[24h]))
+            or up{job="evalstream"} == 0
+            or up{app_kubernetes_io_name="evalstream"} == 0
           )
         instant: true
         range: false
@@ -661,9 +756,10 @@ groups:
       model:
         refId: B
         type: math
-        expression: is_number($A) || is_nan($A) || is_inf($A)
+        expression: is_nan($A) >= 0
     for: 5m
     keepFiringFor: 0s
+    missing_series_evals_to_resolve: 1
     noDataState: OK
     execErrState: Error
     labels:
@@ -674,6 +770,8 @@ groups:
       command: |-
         curl 'http://{{ reReplaceAll "['[:cntrl:]]" "_" $labels.instance }}/readyz'
       runbook: docs/alerts.md#evalstreamworkerdown
+      dashboard: |-
+        {{ reReplaceAll "/$" "" externalURL }}/d/evalstream-pipeline?from=now-3h&to=now{{ with $labels.topic }}&var-topic={{ urlquery . }}{{ end }}
     notification_settings:
       receiver: evalstream
       group_by:
@@ -681,6 +779,7 @@ groups:
       - grafana_folder
       - assistant
       - metric
+      group_interval: 1m
   - uid: evalstream-no-workers
     title: EvalstreamNoWorkers
     condition: B
@@ -703,9 +802,10 @@ groups:
       model:
         refId: B
         type: math
-        expression: is_number($A) || is_nan($A) || is_inf($A)
+        expression: is_nan($A) >= 0
     for: 3m
     keepFiringFor: 0s
+    missing_series_evals_to_resolve: 1
     noDataState: OK
     execErrState: Error
     labels:
@@ -714,6 +814,8 @@ groups:
       summary: No worker is ready, so nothing is scored and no quality alert can fire.
       command: evalstream check
       runbook: docs/alerts.md#evalstreamnoworkers
+      dashboard: |-
+        {{ reReplaceAll "/$" "" externalURL }}/d/evalstream-pipeline?from=now-3h&to=now{{ with $labels.topic }}&var-topic={{ urlquery . }}{{ end }}
     notification_settings:
       receiver: evalstream
       group_by:
@@ -721,4 +823,5 @@ groups:
       - grafana_folder
       - assistant
       - metric
+      group_interval: 1m
   folder: evalstream
