@@ -49,8 +49,8 @@ def command(
     and two assistants, the one that comes first is the baseline.
     """
     with source.open() as store:
-        pairs = choose_pairs(store.census, baseline, candidate)
-        names = sorted({side.assistant_id for side in store.census.sides.counts})
+        pairs = choose_pairs(store.contents, baseline, candidate)
+        names = sorted({side.assistant_id for side in store.contents.sides.counts})
         if len(names) < 2:
             raise EvalstreamError(f"{source.name} has no two assistants to compare.")
         if not pairs or len(pairs) > _MOST_PAIRS:

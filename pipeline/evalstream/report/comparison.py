@@ -7,12 +7,12 @@ from itertools import groupby
 from typing import Literal
 
 from evalstream.errors import ConfigError, suggest
-from evalstream.report.census import Census, Side, Yardstick, side_of
+from evalstream.report.contents import Contents, Side, Yardstick, side_of
 from evalstream.report.paired import Difference, Differences
 from evalstream.report.store import Match, Merged, Store
 from evalstream.report.tallies import Durations
 
-Verdict = Literal["better", "worse", "higher", "lower", "no_clear_difference", "too_little_data"]
+Conclusion = Literal["better", "worse", "higher", "lower", "no_clear_difference", "too_little_data"]
 Pair = tuple[Side, Side]
 """The baseline and the candidate."""
 
@@ -34,14 +34,14 @@ class MetricComparison:
     version: str
     higher_is_better: bool | None
     pairs: int
-    verdict: Verdict
+    verdict: Conclusion
     baseline_mean: float | None = None
     candidate_mean: float | None = None
     difference: Difference | None = None
     baseline_failure_rate: float | None = None
     candidate_failure_rate: float | None = None
     failure_difference: Difference | None = None
-    failure_verdict: Verdict = "too_little_data"
+    failure_verdict: Conclusion = "too_little_data"
     win_rate: WinRate | None = None
 
 
@@ -54,7 +54,7 @@ class Contests:
     win_rate: WinRate
     low: float | None
     high: float | None
-    verdict: Verdict
+    verdict: Conclusion
 
 
 @dataclass(frozen=True)
@@ -78,10 +78,10 @@ class Comparison:
 
 
 def choose_pairs(
-    census: Census, baseline: str | None = None, candidate: str | None = None
+    contents: Contents, baseline: str | None = None, candidate: str | None = None
 ) -> list[Pair]:
     """Each shadow with its production, or else the only two assistants; those named, if any."""
-    sides = list(census.sides.counts)
+    sides = list(contents.sides.counts)
     for name in (baseline, candidate):
         if name is not None and all(side.assistant_id != name for side in sides):
             known = {side.assistant_id for side in sides}
@@ -113,7 +113,7 @@ def compare(store: Store, pair: Pair, match: Match | None = None) -> Comparison:
         by_id = compare(store, pair, "id")
         return by_id if by_id.questions else compare(store, pair, "query")
     baseline, candidate = (side.assistant_id for side in pair)
-    wanted = [one for one in store.census.shown() if one.kind != "best_of"]
+    wanted = [one for one in store.contents.shown() if one.kind != "best_of"]
     metrics = {yardstick: _Metric() for yardstick in wanted}
     calls, questions = (_Calls(), _Calls()), 0
     for cluster, results in _questions(store.shared(baseline, candidate, match), match):
@@ -131,7 +131,7 @@ def compare(store: Store, pair: Pair, match: Match | None = None) -> Comparison:
         match,
         questions,
         [
-            metric.summary(yardstick, store.census.higher_is_better(yardstick))
+            metric.summary(yardstick, store.contents.higher_is_better(yardstick))
             for yardstick, metric in sorted(metrics.items(), key=lambda item: item[0][1:])
             if metric.measured
         ],
@@ -226,7 +226,7 @@ class _Calls:
 
 
 def _contests(store: Store, baseline: str, candidate: str) -> list[Contests]:
-    wanted = set(store.census.shown())
+    wanted = set(store.contents.shown())
     outcomes: dict[Yardstick, Differences] = defaultdict(Differences)
     for result in store.tournaments():
         for name, score in result.every_score():
@@ -263,7 +263,7 @@ def _win_rate(differences: Differences, higher_is_better: bool) -> WinRate:
     return WinRate(wins, losses, ties, (wins + ties / 2) / differences.count)
 
 
-def _verdict(difference: Difference, higher_is_better: bool | None) -> Verdict:
+def _verdict(difference: Difference, higher_is_better: bool | None) -> Conclusion:
     if difference.low is None:
         return "too_little_data"
     if not difference.sign:

@@ -48,7 +48,7 @@ def render(store: Store, *, source: str, unreadable: int = 0, by: Sequence[str] 
 
 
 def _comparisons(store: Store) -> list[dict[str, Any]]:
-    found = (compare(store, pair) for pair in choose_pairs(store.census)[:_MOST_COMPARISONS])
+    found = (compare(store, pair) for pair in choose_pairs(store.contents)[:_MOST_COMPARISONS])
     return [
         _short(asdict(replace(one, metrics=one.metrics[:MOST_METRICS], contests=one.contests[:5])))
         for one in found

@@ -11,7 +11,7 @@ from typing import Literal
 
 from evalstream.errors import EvalstreamError
 from evalstream.model.result import FileSource, Result, Score
-from evalstream.report.census import Census, Side
+from evalstream.report.contents import Contents, Side
 
 Match = Literal["id", "query"]
 """What makes two results answers to the same question: session and turn ids, or the text."""
@@ -42,7 +42,7 @@ class Merged(Result):
 
 class Store:
     def __init__(self, database: sqlite3.Connection, records: Iterable[tuple[Result, bytes]]):
-        self.census = Census()
+        self.contents = Contents()
         self.records = 0
         self._database = database
         database.execute(_TABLE)
@@ -52,7 +52,7 @@ class Store:
 
     def _rows(self, records: Iterable[tuple[Result, bytes]]) -> Iterator[tuple[object, ...]]:
         for result, line in records:
-            self.census.add(result)
+            self.contents.add(result)
             self.records += 1
             source = result.source
             position = source.line if isinstance(source, FileSource) else source and source.offset

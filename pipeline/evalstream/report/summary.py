@@ -9,7 +9,7 @@ from typing import Any
 from evalstream.errors import ConfigError, suggest
 from evalstream.model.result import RecordSource, Score
 from evalstream.model.text import one_line
-from evalstream.report.census import Census, Side, Yardstick, side_of, spelling
+from evalstream.report.contents import Contents, Side, Yardstick, side_of, spelling
 from evalstream.report.store import Merged, Store, time_of
 from evalstream.report.tallies import Durations
 
@@ -113,16 +113,16 @@ class _Timing:
 
 class Summary:
     def __init__(self, store: Store, by: Sequence[str] = ()) -> None:
-        census = self._census = store.census
+        contents = self._contents = store.contents
         self._timeline = Timeline.of(store)
-        self.yardsticks = sorted(census.shown()[:MOST_METRICS], key=_reading_order)
+        self.yardsticks = sorted(contents.shown()[:MOST_METRICS], key=_reading_order)
         self._metrics = {yardstick: _Metric() for yardstick in self.yardsticks}
-        self.sides = {side: n for n, side in enumerate(census.sides.top(_MOST_ASSISTANTS))}
+        self.sides = {side: n for n, side in enumerate(contents.sides.top(_MOST_ASSISTANTS))}
         # With nothing but shadows, they are what the page is about.
-        self._has_production = any(side.shadow_of is None for side in census.sides.counts)
+        self._has_production = any(side.shadow_of is None for side in contents.sides.counts)
         self._values = {
-            name: {value: n for n, value in enumerate(census.attributes[name].top(_MOST_VALUES))}
-            for name in _attributes(census, by)
+            name: {value: n for n, value in enumerate(contents.attributes[name].top(_MOST_VALUES))}
+            for name in _attributes(contents, by)
         }
         self._counts = Counter[str]()
         self._session: str | None = None
@@ -201,7 +201,7 @@ class Summary:
 
     def data(self) -> dict[str, Any]:
         return {
-            "counts": self._counts | Counter(leftOut=len(self._census.shown()[MOST_METRICS:])),
+            "counts": self._counts | Counter(leftOut=len(self._contents.shown()[MOST_METRICS:])),
             "timeline": vars(self._timeline),
             "breakdowns": [
                 {"name": "production", "groups": ["production"]},
@@ -224,7 +224,7 @@ class Summary:
             "kind": yardstick.kind,
             "metric": one_line(yardstick.metric, 80),
             "version": one_line(yardstick.version, 20),
-            "higherIsBetter": self._census.higher_is_better(yardstick),
+            "higherIsBetter": self._contents.higher_is_better(yardstick),
             "cells": [
                 {"breakdown": breakdown, "group": group, **cell.data()}
                 for (breakdown, group), cell in sorted(metric.cells.items())
@@ -253,18 +253,18 @@ def _reading_order(yardstick: Yardstick) -> tuple[int, str]:
     return ("turn", "session", "best_of").index(yardstick.kind), yardstick.metric
 
 
-def _attributes(census: Census, chosen: Sequence[str]) -> list[str]:
+def _attributes(contents: Contents, chosen: Sequence[str]) -> list[str]:
     """Those chosen, or else the commonest that divide the results and don't look like ids."""
     for name in chosen:
-        if name not in census.attributes:
+        if name not in contents.attributes:
             raise ConfigError(
-                f"No result has the attribute {name!r}. {suggest(name, census.attributes)}"
+                f"No result has the attribute {name!r}. {suggest(name, contents.attributes)}"
             )
     if len(chosen) > MOST_ATTRIBUTES:
         raise ConfigError(f"A page has room for {MOST_ATTRIBUTES} attributes, not {len(chosen)}.")
     useful = {
         name: values.counts.total()
-        for name, values in census.attributes.items()
+        for name, values in contents.attributes.items()
         if not values.overflowed
         and 1 < len(values.counts) <= max(_MOST_VALUES, values.counts.total() / 3)
     }

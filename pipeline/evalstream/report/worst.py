@@ -8,7 +8,7 @@ from typing import Any
 
 from evalstream.model.result import Score
 from evalstream.model.text import one_line
-from evalstream.report.census import Side, Yardstick, side_of
+from evalstream.report.contents import Side, Yardstick, side_of
 from evalstream.report.store import Merged, Store, time_of
 from evalstream.report.summary import label
 
@@ -29,7 +29,7 @@ class Worst:
     def __init__(self, store: Store, yardsticks: Sequence[Yardstick], sides: Mapping[Side, int]):
         self._store, self._sides = store, sides
         self._higher_is_better = {
-            yardstick: store.census.higher_is_better(yardstick) is not False
+            yardstick: store.contents.higher_is_better(yardstick) is not False
             for yardstick in yardsticks
             if yardstick.kind != "best_of"
         }

@@ -26,7 +26,7 @@ class Yardstick(NamedTuple):
     version: str
 
 
-class Census:
+class Contents:
     def __init__(self) -> None:
         self.sides = Commonest[Side]()
         self.yardsticks = Commonest[Yardstick]()
