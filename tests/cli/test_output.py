@@ -3,7 +3,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from evalstream.cli.output import open_results
+from evalstream.cli.destination import destination
+from evalstream.cli.output import result_writer
 from evalstream.errors import ConfigError
 from evalstream.model.result import FileSource, Result, Score
 
@@ -24,8 +25,8 @@ def result(text="a"):
 
 def as_table(folder, written):
     path = folder / "out.CSV"
-    with open_results(str(path), ["tone", "pii", "absent"]) as write:
-        write(written)
+    with destination(str(path)) as out:
+        result_writer(out, ["tone", "pii", "absent"])(written)
     with path.open(encoding="utf-8-sig", newline="") as file:
         [row] = csv.DictReader(file)
     return row
@@ -33,8 +34,8 @@ def as_table(folder, written):
 
 def test_json_lines_go_to_a_file_or_standard_output(tmp_path, capfd):
     for path in (str(tmp_path / "out.jsonl"), "-"):
-        with open_results(path, ["tone"]) as write:
-            write(result())
+        with destination(path) as out:
+            result_writer(out, ["tone"])(result())
     line = (tmp_path / "out.jsonl").read_text()
     assert capfd.readouterr().out == line
     assert Result.model_validate_json(line) == result()
@@ -61,5 +62,5 @@ def test_any_text_can_be_written(tmp_path):
 
 
 def test_an_unwritable_path_is_named(tmp_path):
-    with pytest.raises(ConfigError, match="absent"), open_results(f"{tmp_path}/absent/x", []):
+    with pytest.raises(ConfigError, match="absent"), destination(f"{tmp_path}/absent/x"):
         pass

@@ -196,7 +196,7 @@ def test_a_bad_line_is_named_and_the_rest_still_make_a_page(tmp_path, line, why)
 @pytest.mark.parametrize(
     ("arguments", "code", "message"),
     [
-        (["results.jsonl", "--out", "results.jsonl"], 2, "which is being read"),
+        (["results.jsonl", "--out", "results.jsonl"], 2, "one of the files to read"),
         (["results.jsonl", "--out", "no/page.html"], 2, "Can't write to no/page.html"),
         (["missing.jsonl"], 2, "does not exist"),
         (["results.jsonl", "--by", "tenat"], 2, "Did you mean 'tenant'?"),

@@ -1,6 +1,6 @@
 import json
 from collections.abc import Iterator
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 from pathlib import Path
 
 import click
@@ -9,11 +9,13 @@ from rich.live import Live
 from rich.text import Text
 
 from evalstream.cli import logs, loop
+from evalstream.cli.destination import Destination, destination
 from evalstream.cli.inputs import check_paths, over_input
 from evalstream.cli.options import config_option
-from evalstream.cli.output import open_results
+from evalstream.cli.output import result_writer
 from evalstream.cli.reading import reading_options
 from evalstream.config import Config, load_config
+from evalstream.config.loading import DEFAULT_PATH
 from evalstream.demo import traffic
 from evalstream.demo.assistant import serve_assistant
 from evalstream.demo.run import Demo
@@ -54,17 +56,20 @@ def command(
     # The view says what the worker would log.
     logs.start_logging("error")
     config = load_config(config_path)
-    check_paths([path] if path else [], out)
+    files = [path] if path else []
+    check_paths(files)
     rows = (
         read_file(path, over_input(config.input_for(sessions=False), reading), config.limits)
         if path
         else None
     )
-    loop.run(_demo(config, rows, broker, out))
+    reads = [*files, str(config_path or DEFAULT_PATH)]
+    with destination(out, reads) if out else nullcontext() as results:
+        loop.run(_demo(config, rows, broker, results))
 
 
 async def _demo(
-    user: Config, rows: Iterator[Row] | None, broker: str | None, out: str | None
+    user: Config, rows: Iterator[Row] | None, broker: str | None, out: Destination | None
 ) -> None:
     progress = Console(stderr=True, highlight=False)
     async with AsyncExitStack() as stack:
@@ -73,7 +78,7 @@ async def _demo(
         demo = Demo(demo_config(user, address, embedded=not broker, assistant_url=assistant))
         metrics = demo.assembly.metrics
         view = View(metrics, progress)
-        write = stack.enter_context(open_results(out, [m.name for m in metrics])) if out else None
+        write = result_writer(out, [m.name for m in metrics]) if out else None
         if broker:
             Cluster(demo.config.kafka).close()  # If it is unreachable, there is nothing to undo.
             stack.callback(_delete_topics, demo.config)
@@ -107,7 +112,11 @@ async def _demo(
                     raw=traffic.BROKEN,
                     close_sessions=True,
                 )
-    _summarise(demo, view, Console(stderr=out == "-", highlight=False), own=rows is not None)
+    if out and view.totals.measured:
+        # A rejected row is exit code 1, but these are still the run's results.
+        out.finish()
+    console = Console(stderr=bool(out and out.is_stdout), highlight=False)
+    _summarise(demo, view, console, own=rows is not None)
 
 
 def _sample() -> Iterator[Row]:

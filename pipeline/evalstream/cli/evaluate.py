@@ -1,5 +1,5 @@
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +8,13 @@ from rich.console import Console
 
 from evalstream.assembly import Assembly, assemble
 from evalstream.cli import logs, loop
+from evalstream.cli.destination import destination
 from evalstream.cli.inputs import check_paths, over_input
 from evalstream.cli.options import config_option
-from evalstream.cli.output import open_results
+from evalstream.cli.output import result_writer
 from evalstream.cli.reading import reading_options, reading_progress
 from evalstream.config import Config, InputConfig, load_config
+from evalstream.config.loading import DEFAULT_PATH
 from evalstream.engine.ports import Observer, Outcome, Sink
 from evalstream.engine.run import Run
 from evalstream.errors import ConfigError, EvalstreamError, UnreadableError, suggest
@@ -70,27 +72,28 @@ def command(
     floors = [_gate(text, assembly.metrics) for text in gates]
     for_turns, for_sessions = _inputs(config, topic, runner)
     reading = over_input(for_turns, reading)
-    check_paths(files, out)
+    check_paths(files)
 
     totals, rows = Totals(assembly.metrics), _Rows()
-    with ExitStack() as stack:
+    reads = [*files, str(config_path or DEFAULT_PATH)]
+    with destination(out, reads) if out else nullcontext() as results:
         metric_names = [metric.name for metric in assembly.metrics]
-        writers = [
-            totals.add,
-            *([stack.enter_context(open_results(out, metric_names))] if out else []),
-        ]
-        progress = stack.enter_context(reading_progress(files))
-        retriever = _Files(files, reading, config.limits, progress)
-        retriever.inputs = for_turns, for_sessions
-        loop.run(_score(assembly, retriever, _Writers(writers), rows))
+        writers = [totals.add, *([result_writer(results, metric_names)] if results else [])]
+        with reading_progress(files) as progress:
+            retriever = _Files(files, reading, config.limits, progress)
+            retriever.inputs = for_turns, for_sessions
+            loop.run(_score(assembly, retriever, _Writers(writers), rows))
+        if results and totals.measured:
+            # A bad row or a missed gate is exit code 1, but these are still the run's results.
+            results.finish()
 
-    console = Console(stderr=out == "-", highlight=False)
-    console.print(
-        f"Scored {totals.counts()}." + f" Filtered out {rows.filtered:,}." * bool(rows.filtered)
-    )
-    console.print(totals.table())
-    if problems := _problems(totals, rows, floors):
-        raise EvalstreamError("\n".join(problems))
+        console = Console(stderr=bool(results and results.is_stdout), highlight=False)
+        console.print(
+            f"Scored {totals.counts()}." + f" Filtered out {rows.filtered:,}." * bool(rows.filtered)
+        )
+        console.print(totals.table())
+        if problems := _problems(totals, rows, floors):
+            raise EvalstreamError("\n".join(problems))
 
 
 async def _score(assembly: Assembly, retriever: FileRetriever, sink: Sink, rows: Observer) -> None:

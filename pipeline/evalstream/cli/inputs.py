@@ -1,7 +1,6 @@
 """What the commands that score files share."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from evalstream.errors import ConfigError
 from evalstream.formats.files import files_in
@@ -14,10 +13,8 @@ def over_input(entry: ReadOptions, flags: FileOptions) -> FileOptions:
     return FileOptions(**inherited | flags.model_dump(exclude_unset=True))
 
 
-def check_paths(paths: Sequence[str], out: str | None) -> None:
+def check_paths(paths: Sequence[str]) -> None:
     """Before anything is written or paid for."""
     for file in (file for path in paths if path != "-" for file in files_in(path)):
         if not file.exists():
             raise ConfigError(f"There is no file {file}.")
-        if out and out != "-" and Path(out).exists() and file.samefile(out):
-            raise ConfigError(f"--out: {out} is one of the files to read. Choose another.")

@@ -1,14 +1,14 @@
-"""Writing results to a file or to standard output."""
+"""Results as JSON Lines or as a table."""
 
+import codecs
 import csv
 import json
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import IO, Any
+from types import SimpleNamespace
+from typing import Any
 
-from evalstream.errors import ConfigError
+from evalstream.cli.destination import Destination
 from evalstream.model.result import Result, encode
 from evalstream.model.text import mend
 
@@ -19,37 +19,24 @@ _SCORE_COLUMNS = ("status", "passed", "reason", "version")
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
-@contextmanager
-def open_results(path: str, metric_names: Sequence[str]) -> Iterator[Callable[[Result], None]]:
+def result_writer(out: Destination, metric_names: Sequence[str]) -> Callable[[Result], None]:
     """Gives a function that writes one result: CSV for a .csv path, else JSON Lines."""
-    if path == "-":
-        yield _json_lines(sys.stdout.buffer, flush=True)
-    elif Path(path).suffix.lower() == ".csv":
-        # Without the byte-order mark, Excel misreads all but ASCII.
-        with _open(path, "w", encoding="utf-8-sig", newline="") as text:
-            yield _table(text, metric_names)
-    else:
-        with _open(path, "wb") as file:
-            yield _json_lines(file, flush=False)
+    write_row = _table(out, metric_names) if Path(out.name).suffix.lower() == ".csv" else None
 
-
-def _open(path: str, mode: str, **options: Any) -> IO[Any]:
-    try:
-        return open(path, mode, **options)
-    except OSError as error:
-        raise ConfigError(f"Can't write to {path}: {error.strerror}.") from None
-
-
-def _json_lines(file: IO[bytes], *, flush: bool) -> Callable[[Result], None]:
     def write(result: Result) -> None:
-        file.write(encode(result) + b"\n")
-        if flush:
-            file.flush()
+        out.worth_keeping = True
+        if write_row:
+            write_row(result)
+        else:
+            out.write(encode(result) + b"\n")
 
     return write
 
 
-def _table(file: IO[str], metric_names: Sequence[str]) -> Callable[[Result], None]:
+def _table(out: Destination, metric_names: Sequence[str]) -> Callable[[Result], None]:
+    # Without the byte-order mark, Excel misreads all but ASCII.
+    out.write(codecs.BOM_UTF8)
+    file = SimpleNamespace(write=lambda text: out.write(text.encode()))
     # Every text is quoted, so that a semicolon or tab in it starts no cell in any locale.
     rows = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
     scores = [

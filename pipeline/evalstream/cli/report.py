@@ -1,13 +1,12 @@
 """`evalstream report`: a page of results."""
 
-import os
-import sys
 from pathlib import Path
 
 import click
 
+from evalstream.cli.destination import destination
 from evalstream.cli.result_source import ResultSource, source_options
-from evalstream.errors import ConfigError
+from evalstream.config.loading import DEFAULT_PATH
 from evalstream.model.text import one_line
 from evalstream.report.page import render
 
@@ -33,26 +32,15 @@ def command(source: ResultSource, out: Path, by: tuple[str, ...]) -> None:
     Each FILE holds results as JSON Lines, as `evaluate --out` and `tail --json` write them.
     With no FILE, the results topic is read.
     """
-    _check_target(out, source.files)
-    with source.open() as store:
-        page = render(store, source=source.name, unreadable=source.unreadable, by=by)
+    # An empty file has nothing to lose. The shell makes one for `report logs --out - > logs/page`.
+    reads = [file for file in source.files if not file.is_file() or file.stat().st_size]
+    reads.append(source.config_path or DEFAULT_PATH)
+    with destination(str(out), reads) as page, source.open() as store:
+        page.write(render(store, source=source.name, unreadable=source.unreadable, by=by))
         records = store.records
-    if str(out) == "-":
-        sys.stdout.buffer.write(page)
+    if page.is_stdout:
         return
-    out.write_bytes(page)
     click.echo(
         one_line(f"Wrote {out} from {records:,} {'record' if records == 1 else 'records'}.", 1000),
         err=True,
     )
-
-
-def _check_target(out: Path, inputs: list[Path]) -> None:
-    """Before the reading, which may take minutes."""
-    if str(out) == "-":
-        return
-    if not out.exists():
-        if not (out.parent.is_dir() and os.access(out.parent, os.W_OK)):
-            raise ConfigError(f"Can't write to {out}: its folder is missing or read-only.")
-    elif any(file.exists() and out.samefile(file) for file in inputs):
-        raise ConfigError(f"--out would overwrite {out}, which is being read.")

@@ -17,6 +17,9 @@ from evalstream.model.result import FileSource
 
 Progress = Callable[[int], None]
 
+UNFINISHED = ".evalstream-partial"
+"""Ends the name of an output that a command is still writing, or that it couldn't finish."""
+
 
 @dataclass(slots=True)
 class Row:
@@ -31,7 +34,7 @@ class Row:
 
 
 def files_in(path: str | Path) -> list[Path]:
-    """A folder's files at any depth, but for hidden ones and markers such as `_SUCCESS`."""
+    """A folder's files at any depth, but for hidden ones, `_SUCCESS` and unfinished output."""
     folder = Path(path)
     if str(path) == "-" or not folder.is_dir():
         return [folder]
@@ -40,6 +43,7 @@ def files_in(path: str | Path) -> list[Path]:
         for file in folder.rglob("*")
         if file.is_file()
         and file.name != "_SUCCESS"
+        and file.suffix != UNFINISHED
         and not any(part.startswith(".") for part in file.relative_to(folder).parts)
     )
 

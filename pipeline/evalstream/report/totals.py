@@ -67,6 +67,10 @@ class Totals:
             reasons[reason if reason in reasons or len(reasons) < _MOST_REASONS else "other"] += 1
 
     @property
+    def measured(self) -> bool:
+        return any(totals.scored for totals in self.metrics.values())
+
+    @property
     def failures(self) -> int:
         """Runner calls and scores that failed. A score below its threshold is not one."""
         return self.runner_failures + sum(totals.errors.total() for totals in self.metrics.values())
