@@ -52,7 +52,27 @@ async def test_king_of_the_hill(judge_server, best_of, strengths, value, winner,
     assert (score.value, score.details["winner"]) == (value, winner)
     assert ["{left_id} {right_id} {winner_id}".format(**each) for each in played] == contests
     assert [each["round"] for each in played] == list(range(1, len(strengths)))
-    assert len(judge_server.requests) == 2 * len(contests)
+    fair = score.details["head_to_head"]
+    assert [(each["left_id"], each["right_id"], each["winner_id"]) for each in fair] == [
+        ("ash", name, None if own == strengths[0] else name if own > strengths[0] else "ash")
+        for name, own in zip(NAMES[1:], strengths[1:], strict=False)
+    ]
+    meetings = {(each["left_id"], each["right_id"]) for each in (*played, *fair)}
+    assert len(judge_server.requests) == 2 * len(meetings)
+
+
+async def test_a_failure_over_the_crown_keeps_the_first_contestants_losses(judge_server, best_of):
+    judge_server.script(*[by_strength] * 4, Reply(status=401), Reply(status=401))
+    score = await best_of.play(field(1, 2, 3))
+    assert (score.status, score.reason, score.value) == ("error", "unauthorized", None)
+    assert "winner" not in score.details
+    assert [each["winner_id"] for each in score.details["head_to_head"]] == ["birch", "cedar"]
+
+
+async def test_a_challengers_own_session_is_recorded(best_of):
+    sessions = zip(NAMES, "aab", strict=False)
+    score = await best_of.play([[turn(assistant_id=name, session_id=s)] for name, s in sessions])
+    assert [each.get("right_session_id") for each in score.details["head_to_head"]] == [None, "b"]
 
 
 async def test_the_judge_sees_no_names_and_shared_text_once(judge_server, best_of):

@@ -1,9 +1,10 @@
 import json
+import random
 
 import pytest
 
 from evalstream.model.result import RunnerCall, Score
-from tests.support.made_up_results import ok, result, run, write
+from tests.support.made_up_results import data_in, ok, report, result, run, write
 
 
 def shadow(session, qa="q", *, who="next", of="support", **fields):
@@ -135,6 +136,43 @@ def test_contests_between_the_two_give_a_win_rate(tmp_path):
     assert contests["win_rate"] == {"wins": 30, "losses": 4, "ties": 6, "rate": 0.825}
     assert 0.5 < contests["low"] < 0.825 < contests["high"] < 1
     assert "82% (30-4-6)" in run("compare", tmp_path / "results.jsonl").stdout
+
+
+def test_results_of_0_1_give_only_their_first_round(tmp_path):
+    """Three equal assistants. The second shadow met production only where that had just won."""
+    rng, results = random.Random(1), []
+    for n in range(400):
+        strength = {who: rng.random() for who in ("support", "next", "other")}
+        king, contests = "support", []
+        for number, challenger in enumerate(("next", "other"), 1):
+            contest = {"round": number, "left_id": king, "right_id": challenger}
+            king = max(king, challenger, key=strength.get)
+            contests.append(contest | {"winner_id": king})
+        scores = {"best_of": Score.ok(king == "support", winner=king, contests=contests)}
+        results += [result(n), shadow(n), shadow(n, who="other")]
+        results.append(shadow(n, who=king, kind="best_of", scores=scores))
+    first, second = compared(tmp_path, results)
+    assert [one["verdict"] for one in first["contests"]] == ["no_clear_difference"]
+    assert (first["tournaments_left_out"], second["tournaments_left_out"]) == (0, 400)
+    assert second["contests"] == []
+    assert "one had won: 400." in run("compare", tmp_path / "results.jsonl").stdout
+    assert data_in(report(tmp_path, results))["comparisons"] == [first, second]
+    [shadows] = compared(tmp_path, results, "--baseline", "next", "--candidate", "other")
+    assert (shadows["contests"], shadows["tournaments_left_out"]) == ([], 400)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "verdict"),
+    [(60, 60, "better"), (3, 60, "too_little_data"), (60, 3, "too_little_data")],
+)
+def test_pairing_by_text_counts_the_sessions_of_each_side(tmp_path, old, new, verdict):
+    results = [
+        result(f"{who} {n % sessions}", str(n), who=who, query=f"{n}?", scores={"m": ok(value)})
+        for who, sessions, value in (("a", old, 0.2), ("b", new, 0.9))
+        for n in range(60)
+    ]
+    [metric] = compared(tmp_path, results)[0]["metrics"]
+    assert (metric["pairs"], metric["verdict"], metric["failure_verdict"]) == (60, verdict, verdict)
 
 
 def test_latency_is_that_of_successful_calls(tmp_path):

@@ -46,6 +46,11 @@ def test_pairs_that_never_differ_still_leave_doubt():
     assert found.low < -0.05 and found.high > 0.05
 
 
+def test_one_session_that_is_nearly_all_gives_no_interval():
+    found = estimate((max(n, 200), 1.0) for n in range(220))
+    assert (found.mean, found.low, found.high) == (1, None, None)
+
+
 @pytest.mark.parametrize(("pairs", "sessions"), [(29, 29), (900, 9)])
 def test_too_few_pairs_or_sessions_give_no_interval(pairs, sessions):
     found = estimate((n * sessions // pairs, 1.0) for n in range(pairs))

@@ -19,7 +19,7 @@ from evalstream.report.comparison import (
     choose_pairs,
     compare,
 )
-from evalstream.report.paired import FEWEST_CLUSTERS, FEWEST_PAIRS, Difference
+from evalstream.report.paired import FEWEST_PAIRS, FEWEST_SESSIONS, Difference
 from evalstream.report.store import Match
 
 _MOST_PAIRS = 20
@@ -56,7 +56,7 @@ def command(
         if not pairs or len(pairs) > _MOST_PAIRS:
             raise ConfigError(f"Choose --baseline and --candidate from: {', '.join(names)}.")
         every = [compare(store, pair, match) for pair in pairs]
-    comparisons = [one for one in every if one.questions or one.contests]
+    comparisons = [one for one in every if not one.is_empty]
     if not comparisons:
         raise EvalstreamError(
             f"{every[0].baseline} and {every[0].candidate} answered no question in common."
@@ -129,10 +129,16 @@ def _notes(comparison: Comparison, unpaired: list[str]) -> Iterator[str]:
     verdicts = {one.verdict for one in comparison.metrics if one.pairs}
     verdicts |= {one.verdict for one in comparison.contests}
     yield "Differences, wins and verdicts are the candidate's. A tie is half a win."
+    yield "Each verdict stands alone: where nothing differs, up to 1 in 20 finds a difference."
     if "too_little_data" in verdicts:
         yield (
             f"Too little data to tell: an interval needs {FEWEST_PAIRS} pairs"
-            f" from {FEWEST_CLUSTERS} sessions."
+            f" from {FEWEST_SESSIONS} sessions of each assistant, not nearly all from a few."
+        )
+    if comparison.tournaments_left_out:
+        yield (
+            "Tournaments left out, since in them these two could meet only after one had won: "
+            f"{comparison.tournaments_left_out:,}."
         )
     if unpaired:
         yield f"Never measured for both on one question, by one version: {', '.join(unpaired)}."

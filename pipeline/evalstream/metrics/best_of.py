@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from evalstream.errors import ConfigError
+from evalstream.errors import CodedError, ConfigError
 from evalstream.llm.prompt import Task
 from evalstream.llm.scales import Categories, text_in
 from evalstream.llm.verdict import Verdict
 from evalstream.metrics.judged import JudgedMetric, given, tools_of
 from evalstream.model.result import Score
+from evalstream.model.text import one_line
 from evalstream.model.turn import Turn
 
 Contestant = Sequence[Turn]
@@ -27,7 +28,10 @@ assistant comes first means nothing. Say "tie" if neither is clearly better."""
 
 
 class BestOf(JudgedMetric):
-    """The first assistant is king, and each later one challenges whoever holds the crown."""
+    """The first assistant is king, and each later one challenges whoever holds the crown.
+
+    Each also meets the first, crown or no crown, so that all are measured against it alike.
+    """
 
     scope = "tournament"
     scale = Categories({"A": 1.0, "B": 0.0, "tie": 0.5})
@@ -49,29 +53,36 @@ class BestOf(JudgedMetric):
         """The value is the first contestant's standing: 1 it won, 0.5 only ties, 0 dethroned."""
         if not any(turn.answered for turns in contestants for turn in turns):
             return Score.skipped("no_answer")
-        king, decided = contestants[0], False
-        contests: list[dict[str, Any]] = []
-        for number, challenger in enumerate(contestants[1:], 1):
-            contest = await self._contest(king, challenger)
+        first, *challengers = contestants
+        met: list[tuple[Contestant, Score]] = []
+        for challenger in challengers:
+            contest = await self._contest(first, challenger)
             if contest.value is None:
                 return contest
-            winner = {1.0: king, 0.0: challenger}.get(contest.value)
-            contests.append(
-                {
-                    "round": number,
-                    "left_id": king[0].assistant_id,
-                    "right_id": challenger[0].assistant_id,
-                    "winner_id": winner[0].assistant_id if winner else None,
-                    "reason": contest.reason,
-                    **contest.details,
-                }
-            )
-            if winner:
+            met.append((challenger, contest))
+        try:
+            score = await self._crown(first, met)
+        except CodedError as error:
+            score = Score.error(error.code, detail=one_line(error.detail, 500))
+        # The crown takes more calls only where the first contestant lost. If their failure cost
+        # these contests too, it would take away the first contestant's losses and never its wins.
+        fair = [_record(first, challenger, contest) for challenger, contest in met]
+        return score.model_copy(update={"details": score.details | {"head_to_head": fair}})
+
+    async def _crown(self, first: Contestant, met: Sequence[tuple[Contestant, Score]]) -> Score:
+        """Takes each challenger with its contest against the first."""
+        king, decided = first, False
+        contests: list[dict[str, Any]] = []
+        for number, (challenger, against_first) in enumerate(met, 1):
+            contest = against_first if king is first else await self._contest(king, challenger)
+            if contest.value is None:
+                return contest
+            contests.append({"round": number, **_record(king, challenger, contest)})
+            if winner := _winner(king, challenger, contest):
                 king, decided = winner, True
         if not decided:
             return Score.ok(0.5, None, winner=None, contests=contests)
-        standing = float(king is contestants[0])
-        return Score.ok(standing, None, winner=king[0].assistant_id, contests=contests)
+        return Score.ok(float(king is first), None, winner=king[0].assistant_id, contests=contests)
 
     async def _contest(self, left: Contestant, right: Contestant) -> Score:
         """1 if `left` wins, 0 if `right` does. Judges favour a position, so both orders are put."""
@@ -87,6 +98,24 @@ class BestOf(JudgedMetric):
         if first.value != 1 - second.value:
             return Score.ok(0.5, "The verdict changed with the order.", **first.details)
         return first
+
+
+def _winner(left: Contestant, right: Contestant, contest: Score) -> Contestant | None:
+    return left if contest.value == 1 else right if contest.value == 0 else None
+
+
+def _record(left: Contestant, right: Contestant, contest: Score) -> dict[str, Any]:
+    winner = _winner(left, right, contest)
+    record = {
+        "left_id": left[0].assistant_id,
+        "right_id": right[0].assistant_id,
+        "winner_id": winner[0].assistant_id if winner else None,
+        "reason": contest.reason,
+        **contest.details,
+    }
+    if right[0].session_id != left[0].session_id:
+        record["right_session_id"] = right[0].session_id
+    return record
 
 
 def _unless_failed(outcome: Score | BaseException) -> Score:

@@ -1,15 +1,17 @@
 """Two assistants on the same questions."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Literal
 
 from evalstream.errors import ConfigError, suggest
+from evalstream.metrics.head_to_head import contestants, fair_contests
 from evalstream.report.contents import Contents, Side, Yardstick, side_of
-from evalstream.report.paired import Difference, Differences
-from evalstream.report.store import Match, Merged, Store
+from evalstream.report.crossed import SessionSorter
+from evalstream.report.paired import Crossed, Difference, Differences
+from evalstream.report.store import Match, Merged, Store, temporary_database
 from evalstream.report.tallies import Durations
 
 Conclusion = Literal["better", "worse", "higher", "lower", "no_clear_difference", "too_little_data"]
@@ -75,6 +77,12 @@ class Comparison:
     contests: list[Contests]
     baseline_latency: Latency | None
     candidate_latency: Latency | None
+    tournaments_left_out: int
+    """Those that both took part in, with no contest between them that is fair to count."""
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.questions or self.contests or self.tournaments_left_out)
 
 
 def choose_pairs(
@@ -116,27 +124,41 @@ def compare(store: Store, pair: Pair, match: Match | None = None) -> Comparison:
     wanted = [one for one in store.contents.shown() if one.kind != "best_of"]
     metrics = {yardstick: _Metric() for yardstick in wanted}
     calls, questions = (_Calls(), _Calls()), 0
-    for cluster, results in _questions(store.shared(baseline, candidate, match), match):
-        old, new = answers = _Answers(), _Answers()
-        for result in results:
-            if (side := side_of(result)) in pair:
-                answers[pair.index(side)].add(result)
-                calls[pair.index(side)].add(result)
-        questions += old.turn and new.turn
-        for yardstick in (old.sums.keys() | new.sums.keys()) & metrics.keys():
-            metrics[yardstick].add(cluster, old.means(yardstick), new.means(yardstick))
+    with temporary_database() as database:
+        sorter = SessionSorter(database)
+        shared = _questions(store.shared(baseline, candidate, match), match)
+        for number, (cluster, results) in enumerate(shared):
+            old, new = answers = _Answers(), _Answers()
+            for result in results:
+                if side_of(result) not in pair:
+                    continue
+                side = pair.index(side_of(result))
+                calls[side].add(result)
+                answers[side].turn |= result.kind == "turn"
+                for yardstick, value, failed in _measured(result):
+                    answers[side].add(yardstick, value, failed)
+                    if match == "query" and yardstick in metrics:
+                        sorter.add((yardstick, "value"), number, side, result.session_id, value)
+                        sorter.add((yardstick, "failed"), number, side, result.session_id, failed)
+            questions += old.turn and new.turn
+            for yardstick in (old.sums.keys() | new.sums.keys()) & metrics.keys():
+                metrics[yardstick].add(cluster, old.means(yardstick), new.means(yardstick))
+        crossed = sorter.sorted()
+    contests, left_out = _contests(store, pair)
     return Comparison(
         baseline,
         candidate,
         match,
         questions,
         [
-            metric.summary(yardstick, store.contents.higher_is_better(yardstick))
+            metric.summary(yardstick, store.contents.higher_is_better(yardstick), crossed)
             for yardstick, metric in sorted(metrics.items(), key=lambda item: item[0][1:])
             if metric.measured
         ],
-        _contests(store, baseline, candidate),
-        *(one.summary() for one in calls),
+        contests,
+        calls[0].summary(),
+        calls[1].summary(),
+        left_out,
     )
 
 
@@ -151,6 +173,13 @@ def _questions(
         yield session_id, same
 
 
+def _measured(result: Merged) -> Iterator[tuple[Yardstick, float, bool]]:
+    """Each value, and whether it failed."""
+    for name, score in result.every_score():
+        if score.status == "ok" and score.value is not None:
+            yield Yardstick(result.kind, name, score.version), score.value, score.passed is False
+
+
 @dataclass
 class _Answers:
     """One assistant's results for one question. If it was asked again, they are averaged."""
@@ -158,13 +187,9 @@ class _Answers:
     turn: bool = False
     sums: dict[Yardstick, tuple[int, float, int]] = field(default_factory=dict)
 
-    def add(self, result: Merged) -> None:
-        self.turn |= result.kind == "turn"
-        for name, score in result.every_score():
-            if score.status == "ok" and score.value is not None:
-                key = Yardstick(result.kind, name, score.version)
-                count, total, failed = self.sums.get(key, (0, 0.0, 0))
-                self.sums[key] = count + 1, total + score.value, failed + (score.passed is False)
+    def add(self, yardstick: Yardstick, value: float, failed: bool) -> None:
+        count, total, failures = self.sums.get(yardstick, (0, 0.0, 0))
+        self.sums[yardstick] = count + 1, total + value, failures + failed
 
     def means(self, yardstick: Yardstick) -> tuple[float, float] | None:
         """The value and the failure rate."""
@@ -188,9 +213,15 @@ class _Metric:
             self._values.add(cluster, new[0] - old[0])
             self._failures.add(cluster, new[1] - old[1])
 
-    def summary(self, yardstick: Yardstick, higher_is_better: bool | None) -> MetricComparison:
+    def summary(
+        self,
+        yardstick: Yardstick,
+        higher_is_better: bool | None,
+        crossed: Mapping[Hashable, Crossed],
+    ) -> MetricComparison:
         pairs = self._values.count
-        values, failures = self._values.estimate(), self._failures.estimate()
+        values = self._values.estimate(crossed.get((yardstick, "value")))
+        failures = self._failures.estimate(crossed.get((yardstick, "failed")))
         if values is None or failures is None:
             return MetricComparison(*yardstick, higher_is_better, 0, "too_little_data")
         mean, failure_rate = self._old_total / pairs, self._old_failed / pairs
@@ -225,24 +256,39 @@ class _Calls:
         return Latency(calls, self._failures, percentile(50), percentile(95)) if calls else None
 
 
-def _contests(store: Store, baseline: str, candidate: str) -> list[Contests]:
+def _contests(store: Store, pair: Pair) -> tuple[list[Contests], int]:
+    """Also gives the number of tournaments that were left out."""
+    baseline, candidate = names = [side.assistant_id for side in pair]
     wanted = set(store.contents.shown())
     outcomes: dict[Yardstick, Differences] = defaultdict(Differences)
-    for result in store.tournaments():
-        for name, score in result.every_score():
-            yardstick, contests = (
-                Yardstick("best_of", name, score.version),
-                score.details.get("contests"),
-            )
-            if yardstick not in wanted or score.status != "ok" or not isinstance(contests, list):
+    number = left_out = 0
+    with temporary_database() as database:
+        # Assistants in a file meet over the same questions, whatever sessions those were in.
+        sorter = SessionSorter(database)
+        for result in store.tournaments():
+            # Two shadows may both shadow another assistant too.
+            if result.shadow_of not in (None, *(side.shadow_of for side in pair)):
                 continue
-            for contest in (one for one in contests if isinstance(one, dict)):
-                met = contest.get("left_id"), contest.get("right_id")
-                if met in ((baseline, candidate), (candidate, baseline)):
-                    winner = contest.get("winner_id")
-                    outcome = (winner == candidate) - (winner == baseline)
-                    outcomes[yardstick].add(result.session_id, outcome)
-    return [
+            unfair = False
+            for name, score in result.every_score():
+                if (yardstick := Yardstick("best_of", name, score.version)) not in wanted:
+                    continue
+                met = [c for c in fair_contests(score) if {c["left_id"], c["right_id"]} == {*names}]
+                unfair |= not met and {*names} <= contestants(score)
+                for contest in met:
+                    winner, number = contest.get("winner_id"), number + 1
+                    outcomes[yardstick].add(number, (winner == candidate) - (winner == baseline))
+                    session = {
+                        contest["left_id"]: result.session_id,
+                        contest["right_id"]: str(
+                            contest.get("right_session_id", result.session_id)
+                        ),
+                    }
+                    for side, who in enumerate(names):
+                        sorter.add(yardstick, number, side, session[who], winner == who)
+            left_out += unfair
+        crossed = sorter.sorted()
+    contests = [
         Contests(
             yardstick.metric,
             yardstick.version,
@@ -252,8 +298,9 @@ def _contests(store: Store, baseline: str, candidate: str) -> list[Contests]:
             _verdict(estimate, True),
         )
         for yardstick, differences in outcomes.items()
-        if (estimate := differences.estimate())
+        if (estimate := differences.estimate(crossed[yardstick]))
     ]
+    return contests, left_out
 
 
 def _win_rate(differences: Differences, higher_is_better: bool) -> WinRate:

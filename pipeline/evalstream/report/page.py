@@ -52,7 +52,7 @@ def _comparisons(store: Store) -> list[dict[str, Any]]:
     return [
         _short(asdict(replace(one, metrics=one.metrics[:MOST_METRICS], contests=one.contests[:5])))
         for one in found
-        if one.questions or one.contests
+        if not one.is_empty
     ]
 
 

@@ -130,11 +130,18 @@ class Store:
 
 @contextmanager
 def stored(records: Iterable[tuple[Result, bytes]]) -> Iterator[Store]:
-    """Takes each result with its JSON. The file has no name, so even a crash leaves nothing."""
+    """Takes each result with its JSON."""
+    with temporary_database() as database:
+        yield Store(database, records)
+
+
+@contextmanager
+def temporary_database() -> Iterator[sqlite3.Connection]:
+    """The file has no name, so even a crash leaves nothing."""
     database = sqlite3.connect("")
     try:
         database.executescript("PRAGMA journal_mode = OFF; PRAGMA cache_size = -32000;")
-        yield Store(database, records)
+        yield database
     except sqlite3.OperationalError as error:
         raise EvalstreamError(
             f"The results could not be sorted in a temporary file: {error}."

@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 
 from evalstream.engine.ports import Observer, Outcome
 from evalstream.metrics.base import Metric
+from evalstream.metrics.head_to_head import fair_contests
 from evalstream.model.conversation import Attributes
 from evalstream.model.result import RecordSource, Result, RunnerCall, Score
 from evalstream.model.text import one_line
@@ -94,14 +95,14 @@ class Recorder(Observer):
                 group.shared.unscored[name, self._reason(score.reason or "")] += 1
             if stale:
                 continue
+            if result.kind == "best_of":
+                _count_contests(group, name, score, result.shadow_of)
             series = by_metric[name]
             if score.value is None:
                 series.statuses[score.status] += 1
                 continue
             series.statuses["passed" if score.passed else "failed"] += 1
             series.values.observe(score.value)
-            if result.kind == "best_of":
-                _count_contests(group, name, score, result.shadow_of)
 
     def metric_timed(self, metric: str, seconds: float) -> None:
         self.metric_durations[metric].observe(seconds)
@@ -160,10 +161,14 @@ def _text(value: object) -> str:
 
 
 def _count_contests(group: Group, metric: str, score: Score, production: str | None) -> None:
-    for contest in score.details.get("contests", ()):
-        king, challenger, winner = contest["left_id"], contest["right_id"], contest["winner_id"]
+    for contest in fair_contests(score):
+        first, challenger, winner = (
+            contest["left_id"],
+            contest["right_id"],
+            contest.get("winner_id"),
+        )
         outcome = "tie" if winner is None else "win" if winner == challenger else "loss"
         # Shadows are named in the config; only production's name comes from traffic.
-        opponent = group.labels[1] if king == production else king
+        opponent = group.labels[1] if first == production else first
         for each in ("win", "loss", "tie"):
             group.shared.contests[metric, challenger, opponent, each] += each == outcome

@@ -29,7 +29,7 @@ SERIES = {
     "contests_total": (
         "counter",
         "metric assistant opponent outcome",
-        "A challenger's contests: win, loss or tie.",
+        "Each shadow's contests with production: win, loss or tie.",
     ),
     "end_to_end_seconds": ("histogram", "topic", "From a record's time to its confirmed result."),
     "runner_duration_seconds": ("histogram", "runner outcome", "Runner calls: success or failure."),

@@ -15,7 +15,7 @@ function candidatesSection() {
   return section(
     "candidates",
     "Candidates",
-    "Only questions that both answered, pair by pair. Differences are the candidate's minus the baseline's, with 95% intervals that allow for turns of one session being alike. A tie is half a win.",
+    "Only questions that both answered, pair by pair. Differences are the candidate's minus the baseline's, with 95% intervals that allow for turns of one session being alike. A tie is half a win. Each verdict stands alone: where nothing differs, up to 1 in 20 finds a difference.",
     data.comparisons.map(comparisonCard),
   );
 }
@@ -63,6 +63,8 @@ function comparisonCard(comparison) {
       [...rows, ...contests],
     ),
     times,
+    comparison.tournaments_left_out > 0 && el("p.note",
+      `Tournaments left out, since in them these two could meet only after one had won: ${whole(comparison.tournaments_left_out)}.`),
     unpaired.length > 0 && el("p.note", "Never measured for both on one question, by one version: ",
       unpaired.map((metric, n) => [n > 0 && ", ", metricName(metric, comparison.metrics)]), "."),
   );

@@ -1,0 +1,173 @@
+"""Made-up experiments with a known truth, to count how often `compare` gives a verdict.
+
+`python -m tests.support.simulation [TRIALS [SEED]]` prints the rates that docs/report.md gives.
+"""
+
+import random
+import sys
+from collections import Counter, defaultdict
+from functools import partial
+from types import SimpleNamespace
+
+from evalstream.report.comparison import compare
+from evalstream.report.contents import Side, Yardstick
+
+# A layout gives, for each assistant, the question and the session of each of its answers.
+
+
+def sessions_of(*lengths):
+    def layout(rng):
+        asked = list(enumerate(n for n, length in enumerate(lengths) for _ in range(length)))
+        return asked, asked
+
+    return layout
+
+
+def regrouped(old, new):
+    """The same questions, dealt into other sessions."""
+
+    def layout(rng):
+        questions, sessions = zip(*new(rng)[0], strict=True)
+        return old(rng)[0], list(zip(questions, rng.sample(sessions, len(sessions)), strict=True))
+
+    return layout
+
+
+def popular(rng):
+    """Forty questions that come up again and again, some far more than others."""
+    weights = [1 / (5 + n) for n in range(40)]
+    return [
+        [(question, n // 10) for n, question in enumerate(rng.choices(range(40), weights, k=200))]
+        for _ in range(2)
+    ]
+
+
+def reruns(rng):
+    """One set of 30 questions, put to each assistant ten times."""
+    return [[(question, run) for run in range(10) for question in range(30)]] * 2
+
+
+UNEVEN = sessions_of(30, 20, 10, *[4] * 5, *[2] * 10)
+LAYOUTS = {
+    "100 sessions of 1 turn": ("id", sessions_of(*[1] * 100)),
+    "10 sessions of 6": ("id", sessions_of(*[6] * 10)),
+    "40 sessions of 4": ("id", sessions_of(*[4] * 40)),
+    "18 sessions of 2 to 30": ("id", UNEVEN),
+    "1 session of 40, and 60 of 1": ("id", sessions_of(40, *[1] * 60)),
+    "40 sessions of 4, alike on both sides": ("query", sessions_of(*[4] * 40)),
+    "20 sessions of 6, regrouped": ("query", regrouped(*[sessions_of(*[6] * 20)] * 2)),
+    "18 uneven sessions, regrouped": ("query", regrouped(UNEVEN, UNEVEN)),
+    "100 sessions against 10": (
+        "query",
+        regrouped(sessions_of(*[1] * 100), sessions_of(*[10] * 10)),
+    ),
+    "10 sessions against 100": (
+        "query",
+        regrouped(sessions_of(*[10] * 10), sessions_of(*[1] * 100)),
+    ),
+    "40 popular questions in 20 sessions": ("query", popular),
+    "30 questions, run 10 times": ("query", reruns),
+}
+NAMES = "old", "new"
+
+
+def graded(rng, layout, *, session_effect, gain=0.0):
+    """Each assistant's `(question, session, value)`. Only `gain` tells the two apart."""
+    hardness = defaultdict(lambda: rng.gauss(0, 0.05))
+    for side, asked in enumerate(layout(rng)):
+        mood = defaultdict(lambda: rng.gauss(0, session_effect))
+        middle = 0.5 + gain * (side - 0.5)
+        yield [
+            (q, s, min(1.0, max(0.0, middle + hardness[q] + mood[s] + rng.gauss(0, 0.1))))
+            for q, s in asked
+        ]
+
+
+def lopsided(rng, layout):
+    """Both fail one answer in ten: the baseline here and there, the candidate in whole sessions."""
+    old, new = layout(rng)
+    passes = defaultdict(lambda: float(rng.random() > 0.1))
+    yield [(question, session, float(rng.random() > 0.1)) for question, session in old]
+    yield [(question, session, passes[session]) for question, session in new]
+
+
+NO_DIFFERENCE = {
+    "independent": partial(graded, session_effect=0),
+    "session effects": partial(graded, session_effect=0.3),
+    "lopsided": lopsided,
+}
+BETTER = partial(graded, session_effect=0.1, gain=0.2)
+
+
+class _Result(SimpleNamespace):
+    kind, shadow_of, runner = "turn", None, None
+
+    def every_score(self):
+        return [("m", self.score)]
+
+
+class _Store:
+    """Gives `compare` an experiment's results without the time that JSON would take."""
+
+    def __init__(self, answers, match):
+        self.contents = SimpleNamespace(
+            shown=lambda: [Yardstick(kind, "m", "") for kind in ("turn", "best_of")],
+            higher_is_better=lambda yardstick: True,
+        )
+        self._answers = [
+            [(q, f"{s}" if match == "id" else f"{name} {s}", value) for q, s, value in own]
+            for name, own in zip(NAMES, answers, strict=True)
+        ]
+
+    def shared(self, *_):
+        results = [
+            _Result(
+                assistant_id=name,
+                session_id=session,
+                qa_id=question,
+                query=question,
+                score=SimpleNamespace(status="ok", version="", value=value, passed=value >= 0.5),
+            )
+            for name, own in zip(NAMES, self._answers, strict=True)
+            for question, session, value in own
+        ]
+        return sorted(results, key=lambda result: result.query)
+
+    def tournaments(self):
+        """As in the engine, each assistant's first answer to a question competes."""
+        old, new = ({q: rest for q, *rest in reversed(own)} for own in self._answers)
+        for question in sorted(old.keys() & new.keys()):
+            (session, left), (other, right) = old[question], new[question]
+            winner = None if abs(left - right) < 0.03 else NAMES[right > left]
+            contest = {"left_id": "old", "right_id": "new", "winner_id": winner}
+            details = {"contests": [contest | {"right_session_id": other}]}
+            score = SimpleNamespace(status="ok", version="", details=details)
+            yield _Result(session_id=session, score=score)
+
+
+def verdicts(name, experiment, trials, seed):
+    """How often each verdict was given on the mean, on the failure rate and on the contests."""
+    match, layout = LAYOUTS[name]
+    rng, counts = random.Random(f"{seed} {name}"), (Counter(), Counter(), Counter())
+    for _ in range(trials):
+        store = _Store(experiment(rng, layout), match)
+        found = compare(store, tuple(Side(who, None) for who in NAMES), match)
+        [metric], [contests] = found.metrics, found.contests
+        given = metric.verdict, metric.failure_verdict, contests.verdict
+        for count, verdict in zip(counts, given, strict=True):
+            count[verdict] += 1
+    return counts
+
+
+def _table(trials=1000, seed=1):
+    def rates(name, experiment, *wanted):
+        counts = verdicts(name, experiment, trials, seed)
+        return " / ".join(f"{100 * sum(c[v] for v in wanted) / trials:.1f}" for c in counts)
+
+    for name, (match, _) in LAYOUTS.items():
+        false = [rates(name, each, "better", "worse") for each in NO_DIFFERENCE.values()]
+        print(f"| {match} | {name} | {' | '.join(false)} | {rates(name, BETTER, 'better')} |")
+
+
+if __name__ == "__main__":
+    _table(*map(int, sys.argv[1:]))
