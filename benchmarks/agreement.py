@@ -38,7 +38,7 @@ def held_back(row: Row) -> bool:
 
 def calibrate(metric: str, rows: list[Row]) -> Calibration:
     calibration = Calibration(load(METRICS[metric])(), worst=0)
-    asyncio.run(calibration.read(rows))
+    asyncio.run(calibration.measure(rows))
     return calibration
 
 

@@ -13,7 +13,6 @@ from collections.abc import Callable
 
 import click
 
-from evalstream.engine.scoring import score_turn
 from evalstream.formats.files import read_file
 from evalstream.formats.settings import ReadOptions, SizeLimits
 from evalstream.metrics.base import Metric
@@ -21,6 +20,7 @@ from evalstream.metrics.catalog import DEFAULT_METRICS, METRICS
 from evalstream.model.conversation import Dataset, split
 from evalstream.model.turn import Turn
 from evalstream.options import load
+from tests.support.scoring import score_turn
 
 OPTIONS = {"regex": {"pattern": "^(a+)+$"}, "json_valid": {"schema": {"pattern": "^(a+)+$"}}}
 UNITS = [

@@ -64,7 +64,7 @@ def java_kafka():
 
 @pytest.fixture
 def embedded_broker():
-    from evalstream.kafka.embedded import EmbeddedBroker
+    from evalstream.kafka.client.embedded import EmbeddedBroker
 
     with EmbeddedBroker() as broker:
         yield broker

@@ -6,10 +6,9 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, create_model
 
 from evalstream.config import Config
-from evalstream.kafka.replay.marks import Reread
 from evalstream.model.conversation import Batch, Dataset, StreamedBatch
 from evalstream.model.result import Result
-from evalstream.model.work import Retry, StoredTurn
+from evalstream.model.stored import Reread, Retry, StoredTurn
 
 _RENAMED = {"qa_id", "assistant", "ground_truth_assistant"}
 _TURN_FIELDS: dict[str, Any] = {

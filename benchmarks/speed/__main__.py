@@ -26,6 +26,7 @@ from benchmarks.speed.rows import ROWS, Row
 from benchmarks.speed.store import DEFAULT_PATH, load, save
 from evalstream.errors import ConfigError
 from tests.support import kafka
+from tests.support.releases import ReleaseUnavailable, source_of
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -67,11 +68,14 @@ def main(only: tuple[str, ...], repeats: int, source: Path | None, out: Path) ->
     runs = [run for row in chosen.values() for run in row.runs.values()]
     with ExitStack() as stack:
         try:
+            for run in runs:
+                if release := getattr(run, "release", None):
+                    source_of(release)
             needs = {run.requirements for run in runs}
             versions = {need: venvs.versions(venvs.python_with(need)) for need in needs}
             brokerless = all(isinstance(run, LibraryRun) for run in runs)
             servers = "" if brokerless else stack.enter_context(kafka.launch()).bootstrap_servers
-        except (kafka.KafkaUnavailable, subprocess.CalledProcessError) as error:
+        except (kafka.KafkaUnavailable, ReleaseUnavailable, subprocess.CalledProcessError) as error:
             raise click.ClickException(f"Can't set the benchmark up: {error}") from None
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="evalstream-bench-")))
         bench = Bench(servers, turns, folder)

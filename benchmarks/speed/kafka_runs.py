@@ -23,6 +23,7 @@ from evalstream.llm.judge import Judge
 from evalstream.llm.protocols import OpenAI
 from evalstream.metrics.context import Context
 from tests.support.kafka import free_port
+from tests.support.releases import source_of
 
 PARTITIONS = 6
 SESSION_TIMEOUT = 6
@@ -49,7 +50,9 @@ class Peer:
 class Worker(Process):
     """`evalstream worker`, with its defaults but for `settings`."""
 
-    def __init__(self, topics: Topics, folder: Path, settings: Mapping[str, Any]) -> None:
+    def __init__(
+        self, topics: Topics, folder: Path, settings: Mapping[str, Any], release: str | None = None
+    ) -> None:
         self._port, self._scraped = free_port(), time.monotonic()
         kafka = {"bootstrap_servers": topics.servers, "group_id": topics.group}
         config = {
@@ -63,7 +66,8 @@ class Worker(Process):
         }
         path = folder / f"{topics.group}-{self._port}.yaml"
         path.write_text(yaml.safe_dump(config))
-        super().__init__([sys.executable, "-m", "evalstream", "worker", "-c", path], folder)
+        source = {"PYTHONPATH": str(source_of(release))} if release else None
+        super().__init__([sys.executable, "-m", "evalstream", "worker", "-c", path], folder, source)
 
     def require_alive(self) -> None:
         super().require_alive()
@@ -86,6 +90,10 @@ class KafkaRun:
     messages: int
     peer: Peer | None = None
     """None is evalstream."""
+    release: str | None = None
+    """An earlier evalstream, in place of this one."""
+    contexts: bool = False
+    """Give every turn a context."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     partitions: int = PARTITIONS
     workers: int = 1
@@ -108,6 +116,7 @@ class KafkaRun:
 
     def __call__(self, bench: Bench, earlier: Mapping[str, Sample]) -> Sample:
         traffic = bench.traffic.for_a_judge() if self.judge else bench.traffic
+        traffic = traffic.with_contexts() if self.contexts else traffic
         with ExitStack() as stack:
             topics = stack.enter_context(Topics(bench.servers, self.partitions))
             judge = stack.enter_context(StandIn(self.judge, bench.folder)) if self.judge else None
@@ -153,7 +162,8 @@ class KafkaRun:
             candidate = {"type": "rest", "base_url": self._dead_address(bench, stack)}
             settings["runners"] = {"candidate": candidate | {"shadow": True, "sample": 1}}
         workers: list[Process] = [
-            stack.enter_context(Worker(topics, bench.folder, settings)) for _ in range(self.workers)
+            stack.enter_context(Worker(topics, bench.folder, settings, self.release))
+            for _ in range(self.workers)
         ]
         if self.workers > 1:  # A rebalance belongs to the start, not to the steady state.
             if not wait_for(topics.members_at_work, self.workers, workers):
@@ -202,6 +212,7 @@ class SessionsRun:
     """Open sessions, kill the worker, and time how long its successor takes to have them all."""
 
     sessions: int
+    release: str | None = None
     requirements = None
 
     def __call__(self, bench: Bench, earlier: Mapping[str, Sample]) -> Sample:
@@ -225,7 +236,7 @@ class SessionsRun:
         with Topics(bench.servers, PARTITIONS) as topics, closing(topics.reader()) as reader:
             topics.fill(map(turn, range(count)))
             arrivals = Arrivals()
-            with Worker(topics, bench.folder, settings) as first:
+            with Worker(topics, bench.folder, settings, self.release) as first:
                 _collect(topics, reader, arrivals, count, [first])
                 committed = wait_for(topics.committed, count, [first])
                 if not committed or first.gauge("open_sessions") != count:
@@ -233,7 +244,7 @@ class SessionsRun:
             killed = time.time()
             sample = costs([first], steady(sorted(arrivals.times.values())))
 
-            with Worker(topics, bench.folder, settings) as second:
+            with Worker(topics, bench.folder, settings, self.release) as second:
                 if not wait_for(lambda: second.gauge("open_sessions"), count, [second], 300):
                     raise RunFailed(f"{second.gauge('open_sessions'):,.0f} sessions came back")
                 sample["recovery_s"] = time.time() - killed

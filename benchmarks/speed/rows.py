@@ -5,6 +5,7 @@ Message counts give each contender a few seconds of steady work on two cores.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from benchmarks.speed.figures import Target, call_limit
 from benchmarks.speed.kafka_runs import SESSION_TIMEOUT, KafkaRun, Peer, SessionsRun
@@ -27,7 +28,12 @@ FAUST, FAUST_AIOHTTP = Peer("faust_agent"), Peer("faust_agent", variant="aiohttp
 FASTSTREAM, FASTSTREAM_BATCH = Peer("faststream_app"), Peer("faststream_app", variant="batch")
 QUIX, BARE = Peer("quix_app", "requirements-quix"), Peer("aiokafka_loop")
 
-_JUDGE_200MS = KafkaRun(12_000, judge=Delays(0.2), calls=1000)
+RELEASE = "0.1"
+_OLD = f"evalstream {RELEASE}"
+
+_TRIVIAL = KafkaRun(80_000, settings={"metrics": ["empty"]})
+_WITH_CONTEXTS = KafkaRun(10_000, contexts=True, paced_seconds=0)
+_JUDGE_200MS = KafkaRun(15_000, judge=Delays(0.2), calls=1000)
 _JUDGE_1S = KafkaRun(2400, judge=Delays(1), calls=300, paced_seconds=0)
 _JUDGE_2S = KafkaRun(12_000, judge=Delays(2), calls=2000, partitions=1)
 _LOCAL = KafkaRun(20_000)
@@ -36,6 +42,14 @@ _SHADOWED = KafkaRun(30_000, paced_seconds=0)
 
 def _of_limit(limit: float, share: float) -> Target:
     return Target(f"of the limit, {limit:,.0f} a second", over=limit, at_least=share, unit="%")
+
+
+def _old(run: KafkaRun, **changes: Any) -> KafkaRun:
+    return replace(run, release=RELEASE, **changes)
+
+
+def _over_old(label: str, figure: str = "rate", **bounds: Any) -> Target:
+    return Target(f"{label} over {RELEASE}'s", figure, over=_OLD, **bounds)
 
 
 def _memory_under(megabytes: int) -> Target:
@@ -51,41 +65,55 @@ ROWS = {
     "trivial": Row(
         "Read, validate and publish, with a trivial metric",
         {
-            "evalstream": KafkaRun(40_000, settings={"metrics": ["empty"]}),
+            # Those with the closest targets run next to it.
+            "Quix Streams": KafkaRun(80_000, QUIX),
+            "evalstream": _TRIVIAL,
+            "FastStream, batches": KafkaRun(60_000, FASTSTREAM_BATCH),
+            _OLD: _old(_TRIVIAL, messages=40_000),
             "Faust": KafkaRun(10_000, FAUST),
             "FastStream": KafkaRun(25_000, FASTSTREAM),
-            "FastStream, batches": KafkaRun(50_000, FASTSTREAM_BATCH),
-            "Quix Streams": KafkaRun(60_000, QUIX),
             "aiokafka loop": KafkaRun(100_000, BARE),
         },
         [
             Target("over stock Faust", over="Faust", at_least=4),
             Target("over FastStream", over="FastStream", at_least=1.5),
-            Target("over FastStream with batches", over="FastStream, batches"),
-            Target("over Quix Streams", over="Quix Streams"),
+            Target("over FastStream with batches", over="FastStream, batches", at_least=1),
+            Target("over Quix Streams", over="Quix Streams", at_least=1),
             Target("over the bare loop", over="aiokafka loop"),
+            _over_old("CPU a message", "cpu_us", at_most=0.7),
+            _over_old("peak memory", "peak_mb", at_most=1),
         ],
     ),
     "default-metrics": Row(
         "The default local metrics",
-        {"evalstream": _LOCAL, "Faust, no scoring": KafkaRun(10_000, FAUST)},
-        [Target("over stock Faust with no scoring", over="Faust, no scoring", at_least=1)],
+        {"evalstream": _LOCAL, _OLD: _old(_LOCAL), "Faust, no scoring": KafkaRun(10_000, FAUST)},
+        [
+            Target("over stock Faust with no scoring", over="Faust, no scoring", at_least=1),
+            _over_old("rate", at_least=1),
+        ],
+    ),
+    "contexts": Row(
+        "The same, with a context on every turn",
+        {"evalstream": _WITH_CONTEXTS, _OLD: _old(_WITH_CONTEXTS)},
+        [_over_old("rate", at_least=1.3)],
     ),
     "judge-200ms": Row(
         "A 200 ms judge, 1,000 calls in flight",
         {
+            "aiokafka loop": replace(_JUDGE_200MS, peer=BARE),
             "evalstream": _JUDGE_200MS,
+            _OLD: _old(_JUDGE_200MS),
             "Faust": replace(_JUDGE_200MS, peer=FAUST, messages=1500),
             "Faust, aiohttp": replace(_JUDGE_200MS, peer=FAUST_AIOHTTP, messages=6000),
             "FastStream": replace(_JUDGE_200MS, peer=FASTSTREAM, messages=8000),
             "Quix Streams": replace(_JUDGE_200MS, peer=QUIX, messages=12, paced_seconds=0),
-            "aiokafka loop": replace(_JUDGE_200MS, peer=BARE, messages=15_000),
         },
         [
             Target("over stock Faust", over="Faust", at_least=5),
             Target("over FastStream", over="FastStream", at_least=1.5),
             Target("over Faust with aiohttp", over="Faust, aiohttp"),
-            Target("over the bare loop", over="aiokafka loop"),
+            Target("over the bare loop", over="aiokafka loop", at_least=0.9),
+            _over_old("rate", at_least=1),
         ],
     ),
     "judge-2s": Row(
@@ -133,7 +161,10 @@ ROWS = {
             "evalstream": replace(_LOCAL, paced_seconds=6),
             "aiokafka loop": KafkaRun(60_000, BARE, paced_seconds=6, pace_of="evalstream"),
         },
-        [Target("p99 over the bare loop's", "p99_ms", over="aiokafka loop", at_most=3)],
+        [
+            Target("p50 over the bare loop's", "p50_ms", over="aiokafka loop", at_most=2),
+            Target("p99 over the bare loop's", "p99_ms", over="aiokafka loop", at_most=3),
+        ],
     ),
     "two-workers": Row(
         "Two workers, each at its limit of 300 calls to a 1 s judge",
@@ -172,9 +203,10 @@ ROWS = {
     ),
     "sessions": Row(
         "100,000 open sessions, then SIGKILL",
-        {"evalstream": SessionsRun(100_000)},
+        {"evalstream": SessionsRun(100_000), _OLD: SessionsRun(100_000, RELEASE)},
         [
             Target("peak memory", "peak_mb", unit="MB"),
+            _over_old("peak memory", "peak_mb", at_most=1),
             Target("peak memory of the successor", "recovered_peak_mb", unit="MB"),
             Target(
                 f"until all are back, with a session timeout of {SESSION_TIMEOUT} s",

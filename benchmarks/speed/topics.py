@@ -10,7 +10,7 @@ from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec  # type: ign
 from pydantic_core import from_json
 
 from benchmarks.speed.figures import RunFailed
-from evalstream.kafka.cluster import Cluster
+from evalstream.kafka.client.cluster import Cluster
 from evalstream.kafka.settings import KafkaConfig
 
 _TICK = 0.005

@@ -4,6 +4,7 @@ import json
 import random
 import zlib
 from collections.abc import Sequence
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,23 @@ class Traffic:
                 turn | {"metadata": {**meta, "context": meta.get("context") or _CONTEXT}}
                 for turn in self.turns
                 if turn["batch"].get("assistant", "").strip()
+                for meta in [turn["metadata"]]
+            ]
+        )
+
+    def with_contexts(self) -> "Traffic":
+        """Each turn with its session's last context, or else with another session's."""
+        found = {
+            t["metadata"]["session_id"]: c
+            for t in self.turns
+            if (c := t["metadata"].get("context"))
+        }
+        others = cycle(list(found.values()) or [_CONTEXT])
+        return Traffic(
+            [
+                turn
+                | {"metadata": {**meta, "context": found.get(meta["session_id"]) or next(others)}}
+                for turn in self.turns
                 for meta in [turn["metadata"]]
             ]
         )

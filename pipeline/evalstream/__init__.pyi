@@ -3,9 +3,9 @@ from .errors import CallError as CallError
 from .errors import ConfigError as ConfigError
 from .errors import EvalstreamError as EvalstreamError
 from .errors import UnreadableError as UnreadableError
-from .kafka.outbox import PublisherStats as PublisherStats
 from .kafka.publisher import Publisher as Publisher
 from .kafka.retriever import KafkaRetriever as KafkaRetriever
+from .kafka.send_buffer import PublisherStats as PublisherStats
 from .library.running import evaluate as evaluate
 from .library.running import stream as stream
 from .llm.chat_model import ChatModel as ChatModel

@@ -2,9 +2,10 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
+from evalstream.calls.caller import Caller, Limits
 from evalstream.config.keys import Config, MetricConfig, RunnerConfig
 from evalstream.engine.engine import Engine
 from evalstream.engine.ports import Observer
@@ -18,7 +19,7 @@ from evalstream.metrics.pii import mask
 from evalstream.model.statistics import BayesianMode, FrequentistMode
 from evalstream.options import construct, load, parameters
 from evalstream.runners.catalog import RUNNERS
-from evalstream.runners.supervised import SupervisedRunner
+from evalstream.runners.supervised import SupervisedRunner, has_own_limits
 
 
 @dataclass(frozen=True)
@@ -96,8 +97,15 @@ def _runner(name: str, entry: RunnerConfig) -> SupervisedRunner:
     if not isinstance(kind, type) and not inspect.iscoroutinefunction(kind):
         raise ConfigError(f"{place}: {entry.type} is neither a class nor an async function.")
     if isinstance(kind, type):
-        limits = _take(options, parameters(SupervisedRunner).keys() - parameters(kind).keys())
-        kind, options = construct(kind, options, place), limits
+        left = _take(options, parameters(SupervisedRunner).keys() - parameters(kind).keys())
+        kind, options = construct(kind, options, place), left
+    # Null means the default, as leaving the key out does.
+    options = {key: value for key, value in options.items() if value is not None}
+    if has_own_limits(kind):
+        # We built it, so we may finish it: a subclass's constructor may not pass the limits on.
+        given = _take(options, set(parameters(Limits)))
+        limits = construct(Limits, asdict(kind.caller.limits) | given, place)
+        kind.caller = Caller(f"The runner {name}", limits)
     return construct(SupervisedRunner, options | {"runner": kind, "name": name}, place)
 
 

@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from evalstream.kafka.cluster import Cluster
+from evalstream.kafka.client.cluster import Cluster
 from tests.support.deployment import Deployment
 from tests.support.servers import AssistantServer, JudgeServer, Reply
 from tests.support.topics import create_topic, kafka_config, produce

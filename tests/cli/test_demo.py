@@ -2,7 +2,7 @@ import random
 
 from confluent_kafka.admin import AdminClient
 
-from evalstream.kafka.security import client_config
+from evalstream.kafka.client.auth import client_config
 from tests.support.cli import evalstream, read_lines, write_lines
 from tests.support.kafka import free_port
 from tests.support.topics import kafka_config, wait_until

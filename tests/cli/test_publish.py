@@ -8,9 +8,9 @@ from evalstream.errors import EvalstreamError
 from evalstream.formats.decoder import Decoder
 from evalstream.formats.files import Row, read_file
 from evalstream.formats.settings import FileOptions, ReadOptions, SizeLimits
-from evalstream.kafka import sending
-from evalstream.kafka.embedded import EmbeddedBroker
-from evalstream.kafka.outgoing import as_message, key_of, value_of
+from evalstream.kafka.client.embedded import EmbeddedBroker
+from evalstream.kafka.messages import as_message, key_of, value_of
+from evalstream.kafka.send_rows import SendCounts, send_rows
 from evalstream.model.conversation import (
     Batch,
     Dataset,
@@ -160,7 +160,7 @@ def test_nothing_is_sent_to_an_input_of_the_wrong_level(site, write):
 
 
 def test_when_the_broker_is_lost_the_tally_claims_only_what_was_confirmed():
-    broker, tally = EmbeddedBroker().__enter__(), sending.Tally()
+    broker, tally = EmbeddedBroker().__enter__(), SendCounts()
     row = Row(FileSource(file="f", line=1), decode(json.dumps(TURN), None), None, 1)
 
     def rows():
@@ -171,6 +171,6 @@ def test_when_the_broker_is_lost_the_tally_claims_only_what_was_confirmed():
 
     kafka = kafka_config(broker, connect_timeout=3)
     with pytest.raises(EvalstreamError, match="Can't reach Kafka"):
-        sending.send_rows(kafka, rows(), lambda item: "t", tally, print, rate=100)
+        send_rows(kafka, rows(), lambda item: "t", tally, print, rate=100)
     assert tally.confirmed["t"] >= 1
     assert tally.unconfirmed >= 1

@@ -1,5 +1,6 @@
 import asyncio
 from collections import defaultdict
+from random import Random
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -18,7 +19,8 @@ async def pause(steps):
 @given(
     st.lists(st.tuples(st.sampled_from("abc"), st.integers(1, 3), st.booleans()), max_size=15),
     st.integers(1, 8),
-    st.randoms(use_true_random=False),
+    # Not `st.randoms`, which needs its draws in one order. A thread reads the messages.
+    st.integers().map(Random),
 )
 def test_runner_calls_and_results_keep_each_sessions_order(messages, in_flight, random):
     items, expected, numbers = [], defaultdict(list), iter(range(1000))

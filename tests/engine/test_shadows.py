@@ -7,10 +7,8 @@ import pytest
 from evalstream import BestOf, ChatModel, QueueRetriever
 from evalstream.engine.ports import Observer
 from evalstream.engine.privacy import Privacy
-from evalstream.engine.shadows import Shadow, Shadows
-from evalstream.metrics.pii import mask
+from evalstream.engine.shadows import Shadow
 from evalstream.model.conversation import split
-from evalstream.model.work import Conversation, Step
 from evalstream.runners.supervised import SupervisedRunner
 from tests.support.library import Stated, batch, run, session, settle, start, turn, until
 from tests.support.servers import JudgeServer
@@ -35,7 +33,7 @@ class Skips(Observer):
     def __init__(self):
         self.reasons = Counter()
 
-    def shadow_skipped(self, production, shadow, reason):
+    def shadow_skipped(self, shadow, production, attributes, reason):
         self.reasons[reason] += 1
 
 
@@ -114,7 +112,7 @@ async def test_a_commit_waits_for_its_shadow_but_productions_result_does_not():
 
 
 async def test_on_a_quiet_source_a_stuck_shadow_holds_a_commit_only_for_a_time(monkeypatch):
-    monkeypatch.setattr("evalstream.engine.shadows._LONGEST_HOLD", 0.01)
+    monkeypatch.setattr("evalstream.engine.shadows._LONGEST_WAIT", 0.01)
     candidate, queue = Candidate(), Queue(many(1))
     candidate.open.clear()
     task, sink = start(queue, [Stated()], live=True, **candidate.parts())
@@ -205,19 +203,6 @@ def test_different_questions_under_one_id_are_no_contest(judge):
     assert BestOf.run([entry("ash", "q1"), other], model=model(judge)) == []
 
 
-def test_a_skipped_shadow_is_counted_under_masked_attributes():
-    class Labels(Observer):
-        def shadow_skipped(self, production, shadow, reason):
-            self.attributes = production.steps[0].batch.attributes
-
-    item, labels = turn("1", attributes={"user": "one@example.com"}), Labels()
-    shadows = Shadows(
-        [Shadow("next")], None, labels, tournaments=False, may_skip=True, privacy=Privacy(mask=mask)
-    )
-    shadows.plan(Conversation(item.metadata, [Step(item.batch)], "s"), stale=True, whole=False)
-    assert labels.attributes == {"user": "[EMAIL]"}
-
-
 def test_answers_that_leave_without_a_tournament_are_reported_once(caplog):
     answers = [turn(qa_id, assistant_id=name) for name in "ab" for qa_id in "123456"]
     with JudgeServer() as judge:
@@ -228,8 +213,8 @@ def test_answers_that_leave_without_a_tournament_are_reported_once(caplog):
 
 async def test_a_run_masks_what_it_reports_of_a_skipped_shadow():
     class Attributes(Observer):
-        def shadow_skipped(self, production, shadow, reason):
-            self.seen = production.steps[0].batch.attributes
+        def shadow_skipped(self, shadow, production, attributes, reason):
+            self.seen = attributes
 
     old = turn("a", event_time=datetime(2020, 1, 1, tzinfo=UTC), attributes={"user": "ann"})
     observer, privacy = Attributes(), Privacy(mask=str.upper)

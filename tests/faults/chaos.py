@@ -15,7 +15,7 @@ import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
-from evalstream.kafka.cluster import Cluster
+from evalstream.kafka.client.cluster import Cluster
 from evalstream.metrics.catalog import DEFAULT_METRICS
 from tests.faults.checker import Checker, assert_quiet_logs
 from tests.faults.parts import add_partitions, admin, judged, wait_until_shared

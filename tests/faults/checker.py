@@ -4,8 +4,8 @@ import json
 import re
 from collections import Counter, defaultdict
 
-from evalstream.kafka.cluster import Cluster
-from evalstream.kafka.reader import read_topics
+from evalstream.kafka.client.cluster import Cluster
+from evalstream.kafka.client.reader import read_topics
 
 _NOISE = re.compile(r"Traceback|never retrieved|never awaited|was destroyed|Warning:|Unclosed")
 
@@ -83,7 +83,8 @@ class Checker:
                 self._result(json.loads(record.value))
             else:
                 origin = (
-                    record.headers[f"evalstream.{n}"] for n in ("topic", "partition", "offset")
+                    dict(record.headers)[f"evalstream.{n}"]
+                    for n in ("topic", "partition", "offset")
                 )
                 self._copies["dead letter", b":".join(origin).decode()] += 1
         for record in self._new(self._inputs):
@@ -92,7 +93,10 @@ class Checker:
             self._unchecked.add(place)
 
     def _new(self, topics):
-        for record in read_topics(self._pipeline.config.kafka, topics, offsets=self._read_to):
+        kafka = self._pipeline.config.kafka
+        with Cluster(kafka) as cluster:
+            starts = {name: self._read_to.get(name, 0) for name in cluster.partitions(topics)}
+        for record in read_topics(kafka, topics, only=starts):
             self._read_to[record.topic, record.partition] = record.offset + 1
             yield record
 

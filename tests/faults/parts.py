@@ -10,7 +10,7 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
-from evalstream.kafka.cluster import Cluster
+from evalstream.kafka.client.cluster import Cluster
 from evalstream.metrics.base import Metric
 from evalstream.model.result import Score
 from tests.support.topics import wait_until

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from evalstream.kafka import worker as worker_module
+from evalstream.worker import app as worker_module
 from tests.faults.checker import Checker
 from tests.faults.parts import SOON_MISSED, configure_topic, judged
 from tests.faults.traffic import WHERE, Traffic

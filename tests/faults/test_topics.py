@@ -132,7 +132,7 @@ def test_any_text_can_name_a_group_that_gathers_sessions(make_pipeline):
 def test_a_session_timeout_that_the_broker_refuses_ends_the_worker(make_pipeline):
     worker = make_pipeline(kafka={"session_timeout": 3600}).start(ready=False)
     assert worker.process.wait(90) == 1
-    assert "Kafka refuses a kafka.session_timeout of 3600 s" in worker.log()
+    assert "Kafka refuses this kafka.session_timeout" in worker.log()
 
 
 def test_outputs_too_large_for_their_topics_are_clipped(make_pipeline, broker):
@@ -150,7 +150,7 @@ def test_outputs_too_large_for_their_topics_are_clipped(make_pipeline, broker):
     assert {int(r.qa_id) for r in pipeline.results() if r.clipped} == set(range(0, 100, 10))
     assert all(result.source.topic == pipeline.batches for result in pipeline.results())
     (letter,) = pipeline.dead_letters()
-    assert letter.headers["evalstream.clipped"] == str(len(noise)).encode()
+    assert dict(letter.headers)["evalstream.clipped"] == str(len(noise)).encode()
 
 
 def test_a_refused_output_ends_the_worker_and_holds_the_offset(make_pipeline, broker):

@@ -8,13 +8,13 @@ import pytest
 from google.protobuf.json_format import ParseDict
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
-from evalstream.engine.scoring import score_turn
 from evalstream.metrics.empty import Empty
 from evalstream.metrics.pii import Pii
 from evalstream.metrics.refusal import Refusal
 from evalstream.model.conversation import Dataset, split
 from evalstream.model.turn import Turn
 from tests.support.formats import decode, export, gen_ai, read, span
+from tests.support.scoring import score_turn
 
 TURNS = [
     ("Où est le colis 12?", 'It is in Leeds, "on time".\nWrite to ana@example.com.'),

@@ -6,8 +6,8 @@ import pytest
 from confluent_kafka import Consumer, TopicPartition
 
 from evalstream.errors import EvalstreamError
-from evalstream.kafka.cluster import Cluster
-from evalstream.kafka.reader import consumer_config
+from evalstream.kafka.client.auth import consumer_config
+from evalstream.kafka.client.cluster import Cluster
 from evalstream.kafka.settings import KafkaConfig
 from tests.support.topics import create_topic, kafka_config, produce, read_all, unique, wait_until
 

@@ -29,7 +29,7 @@ def test_the_watermark_is_always_the_first_unfinished_offset(gaps, markers, rand
 
 def test_what_finishes_during_a_commit_is_still_uncommitted():
     ledger = Ledger(0)
-    ledger.read([0, 1])
+    ledger.read([0, 1], 2)
     ledger.finish(0)
     checkpoint = ledger.checkpoint()
     ledger.finish(1)

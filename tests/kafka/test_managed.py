@@ -9,7 +9,7 @@ from confluent_kafka import KafkaError
 from confluent_kafka.admin import ConfigResource
 
 from evalstream import Publisher
-from evalstream.kafka.diagnosis import topic_failure
+from evalstream.kafka.client.errors import failure
 from tests.faults.parts import admin
 from tests.support.deployment import Deployment
 from tests.support.kafka import class_path
@@ -123,4 +123,4 @@ def test_traffic_is_compressed_only_when_asked(broker, tmp_path, codec):
 
 def test_a_refused_codec_names_the_setting():
     refusal = KafkaError(KafkaError.UNSUPPORTED_FOR_MESSAGE_FORMAT)
-    assert "kafka.compression" in str(topic_failure(refusal, "Write", "results"))
+    assert "kafka.compression" in str(failure(refusal, "Write", "results"))

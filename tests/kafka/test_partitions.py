@@ -3,27 +3,26 @@ import time
 from types import SimpleNamespace
 
 import pytest
-from aiokafka import TopicPartition
-from aiokafka.errors import CommitFailedError
 from hypothesis import given
 from hypothesis import strategies as st
 
+from evalstream.kafka.client.errors import KafkaFailure
 from evalstream.kafka.ledger import Ledger
 from evalstream.kafka.partitions import Partition, Partitions
 from evalstream.kafka.settings import KafkaConfig
 
 
 def partitions(count, window, member=None):
-    made = Partitions(member, KafkaConfig(), window, None)
+    made = Partitions(member, KafkaConfig(), window)
     for number in range(count):
-        name = TopicPartition("t", number)
+        name = "t", number
         made.all[name] = Partition(name, Ledger(0), 0, 0, 0)
     return made
 
 
 def read(partition, count, sent=0):
     offsets = range(partition.position, partition.position + count)
-    records = [SimpleNamespace(offset=offset, timestamp=sent * 1000) for offset in offsets]
+    records = [SimpleNamespace(offset=offset, timestamp=sent) for offset in offsets]
     partition.fetched(records, offsets.stop)
 
 
@@ -54,13 +53,13 @@ def test_a_stuck_partition_leaves_the_others_their_share_of_the_window():
 
 async def test_a_failed_commit_frees_no_room():
     async def refuse(offsets):
-        raise CommitFailedError()
+        raise KafkaFailure("rebalancing", "")
 
     held = partitions(1, 2, SimpleNamespace(commit=refuse))
     (only,) = held.all.values()
     read(only, 2)
     only.ledger.finish(0)
-    with pytest.raises(CommitFailedError):
+    with pytest.raises(KafkaFailure):
         await held.commit()
     assert held.with_room() == ([], 0)
 

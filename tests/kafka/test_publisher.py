@@ -10,8 +10,8 @@ from datetime import UTC, datetime
 import pytest
 
 from evalstream.errors import ConfigError
-from evalstream.kafka.outbox import PublisherStats
 from evalstream.kafka.publisher import Publisher
+from evalstream.kafka.send_buffer import PublisherStats
 from evalstream.model.conversation import Batch, Dataset
 from tests.support.kafka import java_command
 from tests.support.topics import create_topic, read_all, wait_until

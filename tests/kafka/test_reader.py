@@ -6,11 +6,12 @@ import pytest
 from confluent_kafka import Producer
 
 from evalstream.errors import EvalstreamError
-from evalstream.kafka import reader
-from evalstream.kafka.cluster import Cluster
-from evalstream.kafka.embedded import EmbeddedBroker
-from evalstream.kafka.reader import KafkaRecord, read_topics
-from evalstream.kafka.security import producer_config
+from evalstream.kafka.client import reader
+from evalstream.kafka.client.auth import producer_config
+from evalstream.kafka.client.cluster import Cluster
+from evalstream.kafka.client.embedded import EmbeddedBroker
+from evalstream.kafka.client.reader import read_topics
+from evalstream.kafka.client.record import KafkaRecord
 from tests.support.topics import create_topic, kafka_config, produce, read_all, unique
 
 NOW = int(time.time())
@@ -31,7 +32,7 @@ def test_records_come_whole_and_nothing_is_committed(broker):
     tombstone = {"key": b"k", "headers": headers, "timestamp": NOW * 1000 + 500, "partition": 0}
     produce(broker, topic, [tombstone])
     assert list(read_topics(kafka, [topic])) == [
-        KafkaRecord(topic, 0, 0, b"k", None, {"a": b"1", "empty": b""}, NOW + 0.5)
+        KafkaRecord(topic, 0, 0, b"k", None, [("a", b"1"), ("empty", b"")], NOW * 1000 + 500)
     ]
     assert Cluster(kafka).committed(kafka.group_id, [(topic, 0)]) == {}
 
@@ -64,7 +65,7 @@ def test_it_can_start_near_the_end_or_at_given_offsets(broker):
     produce(broker, topic, [{"value": str(n), "partition": 0} for n in range(4)])
     assert values(read_topics(kafka, [topic], last=2)) == [b"2", b"3"]
     assert len(values(read_topics(kafka, [topic], last=99))) == 4
-    assert values(read_topics(kafka, [topic], offsets={(topic, 0): 3})) == [b"3"]
+    assert values(read_topics(kafka, [topic], only={(topic, 0): 3})) == [b"3"]
 
 
 def test_aborted_and_open_transactions_are_not_read_and_do_not_hold_it_up(apache_kafka):

@@ -7,7 +7,7 @@ import pytest
 
 from evalstream import stream
 from evalstream.errors import EvalstreamError
-from evalstream.kafka.cluster import Cluster
+from evalstream.kafka.client.cluster import Cluster
 from evalstream.kafka.retriever import KafkaRetriever
 from evalstream.metrics.base import Metric
 from evalstream.model.result import Score

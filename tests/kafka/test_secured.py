@@ -14,7 +14,7 @@ import trustme
 
 from evalstream import stream
 from evalstream.errors import EvalstreamError
-from evalstream.kafka.cluster import Cluster
+from evalstream.kafka.client.cluster import Cluster
 from evalstream.kafka.publisher import Publisher
 from evalstream.kafka.retriever import KafkaRetriever
 from evalstream.kafka.settings import KafkaConfig

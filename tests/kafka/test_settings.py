@@ -6,10 +6,10 @@ import trustme
 from pydantic import ValidationError
 
 from evalstream.errors import ConfigError, EvalstreamError
-from evalstream.kafka.credentials import faust_credentials
-from evalstream.kafka.security import client_config
+from evalstream.kafka.client.auth import client_config
+from evalstream.kafka.client.tokens import fetch_token
 from evalstream.kafka.settings import KafkaConfig, SaslConfig
-from evalstream.kafka.tokens import fetch_token
+from evalstream.worker.credentials import faust_credentials
 from tests.support.secured import jwt
 
 SECRET = "hunter2"

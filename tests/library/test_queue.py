@@ -6,7 +6,7 @@ from contextlib import aclosing, closing
 import pytest
 
 from evalstream import Batch, ChatModel, QueueRetriever, Relevance, SessionMetadata, StreamedBatch
-from evalstream.library import settling
+from evalstream.library import running
 from tests.support.library import Gated, Kept, Stated, Witness, settle, start, until
 from tests.support.servers import JudgeServer
 
@@ -165,7 +165,7 @@ async def test_an_ack_that_hangs_does_not_keep_the_loop_from_being_left(monkeypa
         async def ack(self, message):
             await asyncio.Event().wait()
 
-    monkeypatch.setattr(settling, "_LONGEST_WAIT", 0.01)
+    monkeypatch.setattr(running, "_LONGEST_ACK", 0.01)
     before = asyncio.all_tasks()
     async with aclosing(Stated.stream(Stuck([message("a"), message("b")]))) as results:
         await anext(results), await anext(results)

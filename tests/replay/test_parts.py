@@ -7,14 +7,14 @@ from types import SimpleNamespace
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evalstream.kafka.embedded import EmbeddedBroker
-from evalstream.kafka.outline import outline
-from evalstream.kafka.reader import KafkaRecord
-from evalstream.kafka.replay.backlog import TABLES, Backlog
-from evalstream.kafka.replay.job import scratch
+from evalstream.kafka.client.embedded import EmbeddedBroker
+from evalstream.kafka.client.record import KafkaRecord
+from evalstream.kafka.shrinking import outline
 from evalstream.model.conversation import Batch, SessionMetadata
 from evalstream.model.result import RecordSource, RunnerCall, Score, encode, result_id
-from evalstream.model.work import Conversation, Retry, Step
+from evalstream.model.stored import Retry, StoredConversation, StoredStep
+from evalstream.replay.backlog import TABLES, Backlog
+from evalstream.replay.base import scratch
 from tests.support.replays import judged, replay
 from tests.support.servers import Reply
 from tests.support.topics import create_topic, produce
@@ -31,7 +31,7 @@ def step(number=0, query=1, answer=1, history=0, runner=None):
         assistant="a" * answer,
         history=[{"role": "user", "content": "h" * history}],
     )
-    return Step(batch, SOURCE, THEN, runner, {"tone": Score.error("timeout")})
+    return StoredStep(batch, SOURCE, THEN, runner, {"tone": Score.error("timeout")})
 
 
 def retry(steps, kind="session", attempts=1):
@@ -39,7 +39,7 @@ def retry(steps, kind="session", attempts=1):
     return Retry(
         id=result_id(kind, "", "default", "s", "0"),
         kind=kind,
-        conversations=[Conversation(metadata, steps, "s", source=SOURCE)],
+        conversations=[StoredConversation(metadata, steps, "s", source=SOURCE)],
         source=SOURCE,
         attempts=attempts,
         failed_at=THEN + timedelta(seconds=attempts),
@@ -86,7 +86,7 @@ def test_an_outline_gives_up_the_cheapest_things_first():
 def test_the_latest_record_of_a_key_stands_on_whichever_partition():
     def attempts(*records):
         log = [
-            KafkaRecord("retries", partition, offset, b"key", value, headers, 0)
+            KafkaRecord("retries", partition, offset, b"key", value, list(headers.items()), 0)
             for offset, (partition, value, headers) in enumerate(records)
         ]
         with scratch(TABLES) as database:

@@ -6,7 +6,7 @@ import sys
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient
 
-from evalstream.kafka.cluster import Cluster
+from evalstream.kafka.client.cluster import Cluster
 from tests.support.replays import (
     DOWN,
     TONE,

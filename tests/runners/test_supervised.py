@@ -5,6 +5,8 @@ from functools import partial
 
 import pytest
 
+from evalstream.assembly import assemble
+from evalstream.config import Config
 from evalstream.errors import CallError, ConfigError
 from evalstream.model.conversation import Batch
 from evalstream.runners.base import BaseRunner
@@ -126,7 +128,7 @@ async def test_a_hanging_runner_soon_fails_fast(clock):
     assert (calls[-1].error, calls[-1].execution_time_ms) == ("breaker_open", 0)
 
 
-@pytest.mark.parametrize(("idempotent", "attempts"), [(None, 1), (True, 3)])
+@pytest.mark.parametrize(("idempotent", "attempts"), [(False, 1), (True, 3)])
 async def test_an_exception_is_retried_only_if_that_is_safe(idempotent, attempts):
     made = []
     await ask(supervised(Scripted(lambda b: made.append(b) or 1 / 0), idempotent=idempotent))
@@ -196,17 +198,37 @@ async def test_a_built_in_keeps_its_own_concurrency(assistant_server, kind):
     assert assistant_server.most_in_flight == 80
 
 
-@pytest.mark.parametrize("kind", [RestAPIRunner, Shouting])
-async def test_limits_given_to_the_supervisor_replace_a_built_ins(assistant_server, kind):
+class Hasty(RestAPIRunner):
+    def __init__(self, base_url):
+        super().__init__(base_url, timeout=0.001)
+
+
+class HastyAndShouting(Hasty, Shouting):
+    pass
+
+
+@pytest.mark.parametrize("kind", [Hasty, HastyAndShouting])
+async def test_a_configs_limits_reach_a_subclass_that_takes_none(
+    assistant_server, kind, monkeypatch
+):
+    monkeypatch.setattr("tests.support.library.Mine", kind, raising=False)
     assistant_server.respond = Reply(status=500, delay=0.02)
-    runner = supervised(kind(assistant_server.url, timeout=0.001), timeout=60, idempotent=True)
-    assert (await ask(runner))[1].error == "server_error"
+    entry = {"type": "tests.support.library:Mine", "base_url": assistant_server.url}
+    config = Config(runners={"mine": entry | {"timeout": 60, "idempotent": True}})
+    assert (await ask(assemble(config).runners["mine"]))[1].error == "server_error"
     assert len(assistant_server.requests) == 3
+
+
+def test_a_users_runner_is_left_as_it_was():
+    runner = RestAPIRunner("http://127.0.0.1:1")
+    before = vars(runner).copy(), runner.caller.breaker.subject
+    supervised(runner)
+    assert (vars(runner), runner.caller.breaker.subject) == before
 
 
 async def test_time_in_the_queue_is_not_latency(monkeypatch):
     now = [1.0]
-    for module in ("base", "function", "limited"):
+    for module in ("base", "supervised", "built_in"):
         monkeypatch.setattr(f"evalstream.runners.{module}.perf_counter", lambda: now[0])
 
     async def takes_a_second(query):

@@ -2,9 +2,9 @@
 
 import asyncio
 
-from evalstream import Batch, Dataset, Metric, Score, SessionMetadata, StreamedBatch
+from evalstream import Batch, Dataset, Metric, Retriever, Score, SessionMetadata, StreamedBatch
 from evalstream.engine.engine import Engine
-from evalstream.engine.ports import Sink
+from evalstream.engine.ports import FINITE, LIVE, Sink
 from evalstream.engine.run import Run
 from evalstream.model.settings import InputOptions, WorkLimits
 from evalstream.retrievers.foreign import ForeignRetriever
@@ -87,9 +87,10 @@ def session(session_id, *turns, assistant_id="bot", context=""):
 def start(source, metrics, *, live=False, options=None, limits=None, sink=None, **parts):
     """A run in a task of its own, and its sink."""
     engine = Engine(metrics, limits=WorkLimits(**limits or {}), **parts)
-    retriever = source if hasattr(source, "_deliveries") else ForeignRetriever(source)
+    retriever = source if isinstance(source, Retriever) else ForeignRetriever(source)
     sink = sink or Kept()
-    run = Run(engine, retriever, sink, live=live, options=InputOptions(**options or {}))
+    mode, options = LIVE if live else FINITE, InputOptions(**options or {})
+    run = Run(engine, retriever._as_source(), sink, mode, options=options)
     return asyncio.create_task(run.complete()), sink
 
 

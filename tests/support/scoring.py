@@ -1,13 +1,14 @@
 """Scoring one made-up turn the way the engine does."""
 
-from evalstream.engine.scoring import score_turn
+from evalstream.coroutines import run_at_once
+from evalstream.engine.scoring import lacking, measure
 from evalstream.model.turn import Turn
+
+
+async def score_turn(metric, turn):
+    return lacking(metric, turn) or await measure(metric, metric.score, turn)
 
 
 def score(metric, answer, query="Can you tell me?", **fields):
     """For local metrics, which never wait, so no event loop is needed."""
-    try:
-        score_turn(metric, Turn(query=query, assistant=answer, **fields)).send(None)
-    except StopIteration as done:
-        return done.value
-    raise AssertionError(f"{metric.name} waited, so it is not instant")
+    return run_at_once(score_turn(metric, Turn(query=query, assistant=answer, **fields)))

@@ -12,7 +12,7 @@ import trustme
 from confluent_kafka import admin
 from cryptography.hazmat.primitives import serialization
 
-from evalstream.kafka.security import client_config
+from evalstream.kafka.client.auth import client_config
 from tests.support.topics import kafka_config, wait_until
 
 WAYS = ["tls", "mutual_tls", "plain", "scram_256", "scram_512", "oauth_file", "oauth_url"]

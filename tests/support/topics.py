@@ -5,9 +5,9 @@ import uuid
 
 from confluent_kafka import Producer
 
-from evalstream.kafka.cluster import Cluster
-from evalstream.kafka.reader import read_topics
-from evalstream.kafka.security import producer_config
+from evalstream.kafka.client.auth import producer_config
+from evalstream.kafka.client.cluster import Cluster
+from evalstream.kafka.client.reader import read_topics
 from evalstream.kafka.settings import KafkaConfig
 
 

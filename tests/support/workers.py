@@ -14,9 +14,9 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from evalstream.config import load_config
-from evalstream.kafka.cluster import Cluster
-from evalstream.kafka.topics import prepare_topics
+from evalstream.kafka.client.cluster import Cluster
 from evalstream.model.result import Result
+from evalstream.worker.topics import prepare_topics
 from tests.support.kafka import free_port
 from tests.support.topics import produce, read_all, unique, wait_until
 

@@ -77,7 +77,7 @@ def command(
     calibration = Calibration(metric, label_field=label, worst=worst, privacy=privacy)
     with reading_progress([file]) as progress:
         rows = read_file(file, reading, config.limits, progress)
-        asyncio.run(calibration.read(rows, concurrency))
+        asyncio.run(calibration.measure(rows, concurrency))
 
     for problem in calibration.problems:
         click.echo(one_line(problem, 600), err=True)

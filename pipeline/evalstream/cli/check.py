@@ -15,14 +15,15 @@ from evalstream.cli.options import config_option
 from evalstream.cli.sampling import show_sample
 from evalstream.config import Config, load_config
 from evalstream.errors import EvalstreamError
-from evalstream.kafka.cluster import Cluster
-from evalstream.kafka.session_table import changelog_topic
-from evalstream.kafka.topics import create_changelog
+from evalstream.kafka.client.cluster import Cluster
+from evalstream.kafka.client.errors import Right
 from evalstream.llm.judge import Judge
 from evalstream.model.conversation import Batch
 from evalstream.model.text import one_line
 from evalstream.runners.supervised import SupervisedRunner
 from evalstream.telemetry.settings import HttpConfig
+from evalstream.worker.changelog import changelog_topic
+from evalstream.worker.topics import create_changelog
 
 _COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red"}
 _WILL_CREATE = "missing; the worker will create it."
@@ -100,7 +101,7 @@ def _check_kafka(config: Config, findings: _Findings) -> set[str]:
         return set()
     readable: set[str] = set()
 
-    def topic(name: str, right: str) -> str:
+    def topic(name: str, right: Right) -> str:
         if (count := cluster.partition_count(name)) is None:
             cluster.create_topic(name, validate_only=True)
             return _WILL_CREATE

@@ -25,11 +25,11 @@ from evalstream.errors import EvalstreamError
 from evalstream.formats.decoder import Decoder
 from evalstream.formats.files import Row, read_file
 from evalstream.formats.settings import FileOptions, ReadOptions, SizeLimits
-from evalstream.kafka.cluster import Cluster
-from evalstream.kafka.embedded import EmbeddedBroker
-from evalstream.kafka.session_table import changelog_topic
+from evalstream.kafka.client.cluster import Cluster
+from evalstream.kafka.client.embedded import EmbeddedBroker
 from evalstream.model.result import FileSource, Result
 from evalstream.model.text import one_line
+from evalstream.worker.changelog import changelog_topic
 
 _SAMPLE_RATE = 10
 

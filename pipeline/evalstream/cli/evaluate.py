@@ -6,7 +6,7 @@ from typing import Any
 import click
 from rich.console import Console
 
-from evalstream.assembly import Assembly, assemble
+from evalstream.assembly import assemble
 from evalstream.cli import logs, loop
 from evalstream.cli.destination import destination
 from evalstream.cli.inputs import check_paths, over_input
@@ -15,7 +15,7 @@ from evalstream.cli.output import result_writer
 from evalstream.cli.reading import reading_options, reading_progress
 from evalstream.config import Config, InputConfig, load_config
 from evalstream.config.loading import DEFAULT_PATH
-from evalstream.engine.ports import Observer, Outcome, Sink
+from evalstream.engine.ports import FINITE, Disposition, Observer, Sink
 from evalstream.engine.run import Run
 from evalstream.errors import ConfigError, EvalstreamError, UnreadableError, suggest
 from evalstream.formats.settings import FileOptions
@@ -82,7 +82,8 @@ def command(
         with reading_progress(files) as progress:
             retriever = _Files(files, reading, config.limits, progress)
             retriever.inputs = for_turns, for_sessions
-            loop.run(_score(assembly, retriever, _Writers(writers), rows))
+            run = Run(assembly.engine(rows), retriever._as_source(), _Writers(writers), FINITE)
+            loop.run(run.complete_and_close())
         if results and totals.measured:
             # A bad row or a missed gate is exit code 1, but these are still the run's results.
             results.finish()
@@ -94,14 +95,6 @@ def command(
         console.print(totals.table())
         if problems := _problems(totals, rows, floors):
             raise EvalstreamError("\n".join(problems))
-
-
-async def _score(assembly: Assembly, retriever: FileRetriever, sink: Sink, rows: Observer) -> None:
-    engine = assembly.engine(rows)
-    try:
-        await Run(engine, retriever, sink, live=False).complete()
-    finally:
-        await engine.aclose()
 
 
 class _Files(FileRetriever):
@@ -129,9 +122,9 @@ class _Writers(Sink):
 class _Rows(Observer):
     filtered = unreadable = 0
 
-    def message_done(self, delivery: Delivery, outcome: Outcome) -> None:
-        self.filtered += outcome == "filtered"
-        self.unreadable += outcome == "dead_letter"
+    def message_done(self, delivery: Delivery, disposition: Disposition) -> None:
+        self.filtered += disposition == "filtered"
+        self.unreadable += disposition == "dead_letter"
 
 
 def _inputs(config: Config, topic: str | None, runner: str | None) -> list[InputConfig]:

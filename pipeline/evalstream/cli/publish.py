@@ -15,7 +15,7 @@ from evalstream.config import Config, InputConfig, load_config
 from evalstream.errors import ConfigError
 from evalstream.formats.files import Row, read_file
 from evalstream.formats.settings import FileOptions
-from evalstream.kafka.sending import Tally, send_rows
+from evalstream.kafka.send_rows import SendCounts, send_rows
 from evalstream.model.conversation import Dataset, Item, IterationLevel, split
 from evalstream.model.result import FileSource
 from evalstream.model.text import one_line
@@ -50,7 +50,7 @@ def command(
     if rate is not None and not 0.001 <= rate < math.inf:
         raise ConfigError("--rate must be a number of messages a second, from 0.001 up.")
     logs.start_logging()
-    config, tally = load_config(config_path), Tally()
+    config, tally = load_config(config_path), SendCounts()
     entry = next((each for each in config.inputs if each.topic == topic), config.inputs[0])
     verbatim = topic in (None, entry.topic) and _has_own_form(entry)
     reading = _inherit(entry, reading, verbatim)
@@ -67,7 +67,7 @@ def command(
                 rows = (_in_turns(row) for row in rows)
             send_rows(config.kafka, rows, topic_for, tally, on_problem, rate, verbatim=verbatim)
     except BaseException:
-        if tally != Tally():
+        if tally != SendCounts():
             _summarise(tally)
         raise
     _summarise(tally)
@@ -121,7 +121,7 @@ def _router(config: Config, topic: str | None, verbatim: bool) -> Callable[[Item
     return topic_for
 
 
-def _summarise(tally: Tally) -> None:
+def _summarise(tally: SendCounts) -> None:
     for topic, count in tally.confirmed.items():
         click.echo(f"Kafka confirmed {count:,} message{'s' * (count != 1)} on {topic}.")
     if not tally.confirmed:

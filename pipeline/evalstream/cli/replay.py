@@ -15,12 +15,12 @@ from evalstream.cli.options import config_option
 from evalstream.cli.times import Time
 from evalstream.config import Config, load_config
 from evalstream.errors import ConfigError, EvalstreamError, suggest
-from evalstream.kafka.replay.backfill import backfill
-from evalstream.kafka.replay.job import Job
-from evalstream.kafka.replay.letters import reread_dead_letters
-from evalstream.kafka.replay.retries import finish_retries
-from evalstream.kafka.replay.selection import Selection
-from evalstream.kafka.replay.tally import Fate, Tally
+from evalstream.replay.backfill import backfill
+from evalstream.replay.base import Replay
+from evalstream.replay.letters import reread_dead_letters
+from evalstream.replay.progress import Progress, Status
+from evalstream.replay.retries import finish_retries
+from evalstream.replay.selection import Selection
 
 _LOG_EVERY = 10
 
@@ -80,30 +80,30 @@ def command(
     selection = Selection(since, until, topics, assistants, sessions, reasons, limit)
     config = load_config(config_path)
     _check(config, selection, dead_letters, bool(metrics))
-    job = Job(assemble(config, metrics), selection, dry_run=dry_run)
+    replay = Replay(assemble(config, metrics), selection, dry_run=dry_run)
     if metrics:
-        title, work = "Backfill", backfill(job)
+        title, work = "Backfill", backfill(replay)
     elif dead_letters:
-        title, work = "Dead letters", reread_dead_letters(job)
+        title, work = "Dead letters", reread_dead_letters(replay)
     else:
-        title, work = "Retries", finish_retries(job, max_attempts)
+        title, work = "Retries", finish_retries(replay, max_attempts)
 
     ended = False
     try:
-        with _stopped_by_signals(job), _progress(job.tally):
+        with _stopped_by_signals(replay), _showing(replay.progress):
             loop.run(work)
-        ended = not job.stopping.is_set()
+        ended = not replay.stopping.is_set()
     finally:
-        if ended or job.tally.fates:
-            click.echo(job.tally.summary(title + " (dry run)" * dry_run))
-    if job.interrupted_at is not None:
+        if ended or replay.progress.statuses:
+            click.echo(replay.progress.summary(title + " (dry run)" * dry_run))
+    if replay.interrupted_at is not None:
         raise KeyboardInterrupt
-    if job.budget_spent:
+    if replay.budget_spent:
         raise EvalstreamError("Stopped, as the judge's budget is spent. Run it again for the rest.")
-    if job.tally.unfinished and not dry_run:
+    if replay.progress.unfinished and not dry_run:
         hint = " To try again those given up, raise --max-attempts."
-        given_up = bool(job.tally.fates[Fate.GIVEN_UP])
-        raise EvalstreamError(f"Left unfinished: {job.tally.unfinished:,}.{hint * given_up}")
+        given_up = bool(replay.progress.statuses[Status.GIVEN_UP])
+        raise EvalstreamError(f"Left unfinished: {replay.progress.unfinished:,}.{hint * given_up}")
 
 
 def _check(config: Config, selection: Selection, dead_letters: bool, backfills: bool) -> None:
@@ -127,13 +127,13 @@ def _check(config: Config, selection: Selection, dead_letters: bool, backfills: 
 
 
 @contextmanager
-def _stopped_by_signals(job: Job) -> Iterator[None]:
+def _stopped_by_signals(replay: Replay) -> Iterator[None]:
     """The first lets what has begun finish, so that it isn't paid for twice. The second doesn't."""
 
     def stop(*_: object) -> None:
-        if job.interrupted_at is not None:
+        if replay.interrupted_at is not None:
             raise KeyboardInterrupt
-        job.interrupt()
+        replay.interrupt()
 
     before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
@@ -144,14 +144,14 @@ def _stopped_by_signals(job: Job) -> Iterator[None]:
 
 
 @contextmanager
-def _progress(tally: Tally) -> Iterator[None]:
+def _showing(progress: Progress) -> Iterator[None]:
     """One line that changes on a terminal, and a line now and then in a log."""
     stream, finished = sys.stderr, threading.Event()
     terminal = stream.isatty()
 
     def show() -> None:
         while not finished.wait(0.2 if terminal else _LOG_EVERY):
-            line = tally.progress()
+            line = progress.line()
             print(f"\r{line}\x1b[K" if terminal else f"{line}\n", end="", file=stream, flush=True)
         if terminal:
             print("\r\x1b[K", end="", file=stream, flush=True)

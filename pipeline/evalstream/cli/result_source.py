@@ -20,8 +20,8 @@ from evalstream.formats.files import files_in
 from evalstream.formats.where import Where
 from evalstream.model.result import Result
 from evalstream.model.text import one_line
-from evalstream.report.records import lines_of, parse
 from evalstream.report.store import Store, stored, time_of
+from evalstream.results.parsing import lines_of, parse
 
 _MOST_COMPLAINTS = 10
 _OPTIONS = (
@@ -92,7 +92,7 @@ class ResultSource:
                 yield from lines_of(file)
             return
         from evalstream.config import load_config
-        from evalstream.kafka.reader import read_topics
+        from evalstream.kafka.client.reader import read_topics
 
         config = load_config(self.config_path)
         topic = config.outputs.results
@@ -100,7 +100,7 @@ class ResultSource:
         records = read_topics(config.kafka, [topic], since=self.since, until=self.until)
         with closing(records):
             for record in records:
-                yield f"{topic}:{record.partition}:{record.offset}", record.value or b""
+                yield record.place, record.value or b""
 
 
 def source_options(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -8,10 +8,12 @@ from dataclasses import replace
 import click
 
 from evalstream.config import Config, InputConfig
+from evalstream.engine.scoring import lacking
 from evalstream.errors import EvalstreamError
 from evalstream.formats.suggest import suggest_fields
+from evalstream.kafka.client.reader import read_topics
+from evalstream.kafka.client.record import KafkaRecord
 from evalstream.kafka.inputs import Input
-from evalstream.kafka.reader import KafkaRecord, read_topics
 from evalstream.metrics.base import Metric
 from evalstream.model.conversation import Dataset, Item, LoneTurn, StreamedBatch, split
 from evalstream.model.text import one_line
@@ -30,14 +32,14 @@ def show_sample(config: Config, entry: InputConfig, metrics: Sequence[Metric], c
     reader = Input(entry, config.limits)
     unreadable = filtered = 0
     for record in reversed(latest):
-        delivery = reader.read(record.as_fetched())
+        delivery = reader.read(record)
         if error := delivery.error:
             unreadable += 1
             lines = [f"unreadable ({error.code}): {error.detail}", *_advise(config, entry, record)]
         else:
             filtered += not delivery.items
             lines = list(_explain(delivery.items, entry, metrics))
-        click.echo(str(delivery.source))
+        click.echo(str(delivery.origin))
         for line in lines:
             click.echo("  " + one_line(line, 1000))
     if unreadable:
@@ -52,7 +54,7 @@ def _advise(config: Config, entry: InputConfig, record: KafkaRecord) -> Iterator
 
     def readable(**changes: object) -> bool:
         reader = Input(entry.model_copy(update=changes), config.limits)
-        return reader.read(record.as_fetched()).error is None
+        return reader.read(record).error is None
 
     fields = suggest_fields(record.value or b"")
     if fields and readable(fields=fields) and not readable(level=None):
@@ -95,7 +97,7 @@ def _explain_turn(
         "other fields": ", ".join(turn.extra),
     }
     yield from (f"  {name}: {one_line(str(text), _WIDTH)}" for name, text in shown.items() if text)
-    lacks = {metric.name: metric.lacks(turn) for metric in metrics if metric.scope == "turn"}
-    yield f"  scored by: {', '.join(name for name, code in lacks.items() if not code) or 'nothing'}"
-    if skipped := [f"{name} ({code})" for name, code in lacks.items() if code]:
+    lacks = {metric.name: lacking(metric, turn) for metric in metrics if metric.scope == "turn"}
+    yield f"  scored by: {', '.join(name for name, why in lacks.items() if not why) or 'nothing'}"
+    if skipped := [f"{name} ({why.reason})" for name, why in lacks.items() if why]:
         yield f"  skipped by: {', '.join(skipped)}"

@@ -15,10 +15,12 @@ from evalstream.cli import logs
 from evalstream.cli.options import config_option
 from evalstream.cli.times import Time
 from evalstream.config import load_config
+from evalstream.errors import UnreadableError
 from evalstream.formats.where import Where
-from evalstream.kafka.reader import read_topics
+from evalstream.kafka.client.reader import read_topics
 from evalstream.model.result import Result, Score
 from evalstream.model.text import one_line
+from evalstream.results.parsing import parse
 
 # JSON escapes the other control characters itself.
 _UNESCAPED = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -64,12 +66,11 @@ def command(
     with closing(records):
         for record in records:
             try:
-                fields = json.loads(record.value or b"")
-                result = Result.model_validate(fields)
-            except (ValueError, RecursionError):
-                place = f"{topic}:{record.partition}:{record.offset}"
-                click.echo(f"Skipped {place}, which is not a result.", err=True)
+                result = parse(record.value or b"")
+            except UnreadableError:
+                click.echo(f"Skipped {record.place}, which is not a result.", err=True)
                 continue
+            fields = json.loads(record.value or b"")  # With any field that a later version added.
             read += 1
             if where.matches(fields) and (not failed or _has_failure(result)):
                 shown += 1

@@ -36,7 +36,7 @@ def command(config_path: Path | None, log_level: str, log_format: str) -> None:
 def _work(config_path: Path | None) -> None:
     from evalstream.assembly import assemble
     from evalstream.config import load_config
-    from evalstream.kafka.worker import Worker
+    from evalstream.worker.app import Worker
 
     worker = Worker(assemble(load_config(config_path)))
 

@@ -12,13 +12,15 @@ from evalstream.assembly import assemble
 from evalstream.config.keys import Config
 from evalstream.errors import EvalstreamError
 from evalstream.formats.files import Row
-from evalstream.kafka.outgoing import as_message, value_of
-from evalstream.kafka.producer import Producer, Write
-from evalstream.kafka.reader import read_topics
-from evalstream.kafka.sending import Tally, send_rows
-from evalstream.kafka.worker import Worker
+from evalstream.kafka.client.async_producer import AsyncProducer
+from evalstream.kafka.client.producer import Write
+from evalstream.kafka.client.reader import read_topics
+from evalstream.kafka.messages import as_message, value_of
+from evalstream.kafka.send_rows import SendCounts, send_rows
 from evalstream.model.conversation import Dataset, Item
 from evalstream.model.result import FileSource, Result
+from evalstream.results.parsing import parse
+from evalstream.worker.app import Worker
 
 # The embedded broker keeps about 5 MB a partition and drops the rest, so stay well below that.
 _AHEAD_BYTES = 1_500_000
@@ -32,7 +34,7 @@ class Demo:
         self.config = config
         self.assembly = assemble(config)
         self.worker = Worker(self.assembly)
-        self.tally = Tally()
+        self.tally = SendCounts()
         self.sent = 0
         self.open_sessions = 0
         self._read = 0
@@ -102,7 +104,7 @@ class Demo:
             read_topics(self.config.kafka, topics, follow=True, stop=self._stop)
         ) as records:
             for record in records:
-                on_result(Result.model_validate_json(record.value or b""))
+                on_result(parse(record.value or b""))
                 self._read += 1
 
     def _send(
@@ -142,7 +144,7 @@ class Demo:
 
     async def _send_raw(self, value: bytes) -> None:
         topic = self.config.inputs[0].topic
-        with closing(Producer(self.config.kafka, {topic: None})) as producer:
+        with closing(AsyncProducer(self.config.kafka, {topic: None})) as producer:
             await producer.connect()
             await producer.send(Write(topic, None, value))
         self.sent += 1

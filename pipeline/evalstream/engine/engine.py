@@ -34,7 +34,7 @@ class Engine:
                 raise ConfigError(f"Two metrics are named {name!r}. Give one another `name`.")
 
     async def aclose(self) -> None:
-        """A failure here is only logged: it must cost neither the results nor another's turn."""
+        """A failure is only logged, so that the results survive and the other parts still close."""
         parts: list[Metric | SupervisedRunner] = [*self.metrics, *self.runners.values()]
         for part in parts:
             try:

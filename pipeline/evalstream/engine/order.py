@@ -5,19 +5,19 @@ from collections.abc import Hashable
 
 
 class Place:
-    """A place in one session's line."""
+    """A place in one session's queue."""
 
-    __slots__ = ("key", "next", "turn")
+    __slots__ = ("key", "next", "reached")
 
     def __init__(self, key: Hashable) -> None:
         self.key = key
         self.next: Place | None = None
-        self.turn: asyncio.Future[None] | None = None
-        """Await it before going ahead. None for a place that was first in line."""
+        self.reached: asyncio.Future[None] | None = None
+        """Resolves when this place reaches the head of the queue. None once it is there."""
 
 
 class Order:
-    """A line for each key. It holds nothing for a key that has no work."""
+    """A queue for each key. It holds nothing for a key that has no work."""
 
     def __init__(self) -> None:
         self._last: dict[Hashable, Place] = {}
@@ -26,13 +26,15 @@ class Order:
         place = Place(key)
         if before := self._last.get(key):
             before.next = place
-            place.turn = asyncio.get_running_loop().create_future()
+            place.reached = asyncio.get_running_loop().create_future()
         self._last[key] = place
         return place
 
     def leave(self, place: Place) -> None:
-        """Let the next in line go ahead. Only the first in line may leave."""
+        """Let the next one go ahead. Only the head of a queue may leave."""
         if place.next is None:
             del self._last[place.key]
-        elif place.next.turn is not None and not place.next.turn.cancelled():
-            place.next.turn.set_result(None)
+            return
+        reached, place.next.reached = place.next.reached, None
+        if reached is not None and not reached.cancelled():
+            reached.set_result(None)

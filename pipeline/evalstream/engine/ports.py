@@ -1,32 +1,64 @@
 """What the engine needs from the world around it."""
 
-from collections.abc import Awaitable, Sequence
-from typing import Literal
+import asyncio
+from collections.abc import AsyncGenerator, Coroutine, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
 
+from evalstream.model.conversation import Attributes
 from evalstream.model.result import Result, RunnerCall
-from evalstream.model.work import Conversation, Delivery, Retry
+from evalstream.model.stored import Retry
+from evalstream.model.work import Delivery
 
-Outcome = Literal["scored", "filtered", "dead_letter"]
-Stored = Awaitable[None] | None
-"""Resolves once a write is safe. None if it already is."""
+Disposition = Literal["scored", "filtered", "dead_letter"]
+"""What became of a message."""
+
+Confirmation = asyncio.Future[None] | None
+"""Resolves once a write and every earlier one is safe. None if they already are. Many writes may
+share one."""
+
+
+class Source:
+    """Where messages come from."""
+
+    def read(self, ahead: int) -> AsyncGenerator[Delivery, None]:
+        """Each message in its partition's order, read at most `ahead` before it is asked for."""
+        raise NotImplementedError
+
+    def settle(self, delivery: Delivery) -> Coroutine[Any, Any, None] | None:
+        """Acknowledge a message whose writes are all confirmed. Messages settle in any order.
+
+        If that takes time, return it as a coroutine. The message is in flight until that ends.
+        """
+        return None
+
+    def caught_up_at(self, partition: Hashable) -> float | None:
+        """The latest monotonic time at which a partition had nothing unread, if that is known."""
+        return None
+
+    @property
+    def exhausted(self) -> bool:
+        """Asked when `read` has ended. False means that it was only stopped, so the sessions
+        that are open may have more turns, and must get no result."""
+        return True
 
 
 class Sink:
     """Where results go. Writes take effect in the order of the calls."""
 
-    def write(self, result: Result) -> Stored:
+    def write(self, result: Result) -> Confirmation:
         raise NotImplementedError
 
-    def retry(self, record: Retry) -> Stored:
-        """Keep what is needed to finish a failed result. Most sinks have nowhere to."""
+    def retry(self, record: Retry) -> Confirmation:
+        """Keep what is needed to finish a failed result. Most sinks have nowhere to.
+
+        A turn that came as a retry is always reported here, as `finished` if it now is.
+        """
         return None
 
 
 class TurnStore:
     """The scored turns of open sessions. This one lasts as long as the run."""
-
-    durable = False
-    """Open sessions outlive the run, so they don't close when it ends."""
 
     def __init__(self) -> None:
         self._turns: dict[str, bytes] = {}
@@ -36,7 +68,7 @@ class TurnStore:
         self._keys += 1
         return str(self._keys)
 
-    def put(self, key: str, turn: bytes) -> Stored:
+    def put(self, key: str, turn: bytes) -> Confirmation:
         self._turns[key] = turn
         return None
 
@@ -52,7 +84,7 @@ class TurnStore:
 class Observer:
     """Told what happens, for telemetry. This one does nothing."""
 
-    def message_done(self, delivery: Delivery, outcome: Outcome) -> None: ...
+    def message_done(self, delivery: Delivery, disposition: Disposition) -> None: ...
 
     def result_written(self, result: Result, stale: bool) -> None: ...
 
@@ -60,4 +92,29 @@ class Observer:
 
     def runner_called(self, call: RunnerCall) -> None: ...
 
-    def shadow_skipped(self, production: Conversation, shadow: str, reason: str) -> None: ...
+    def shadow_skipped(
+        self, shadow: str, production: str, attributes: Attributes, reason: str
+    ) -> None:
+        """Told for each of production's turns that the shadow doesn't answer."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mode:
+    """Every way in which one kind of run differs from another."""
+
+    gather_always: bool = False
+    """Gather turns into sessions even without `session_idle`. The source's end closes them."""
+    close_when_quiet: bool = False
+    """Also close sessions by the wall clock, on partitions that are caught up."""
+    skip_slow_shadows: bool = False
+    """Skip a shadow that has fallen behind, rather than slow production down to its pace."""
+    retry_skips: frozenset[str] = frozenset()
+    """Skip codes to report as errors, so that those scores are tried again."""
+    dry_run: bool = False
+    """Call no metric. A score that would be computed is withheld."""
+
+
+FINITE = Mode(gather_always=True)
+"""For a source that ends, such as a file."""
+LIVE = Mode(close_when_quiet=True, skip_slow_shadows=True)
+"""For a source that may never end, such as a topic."""

@@ -1,4 +1,4 @@
-"""Candidates that answer production's questions, without holding production up."""
+"""Which candidates answer production's questions, and how long production waits for them."""
 
 import asyncio
 from collections import Counter, OrderedDict
@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from evalstream.engine.contests import answered
-from evalstream.engine.lanes import Job, Lanes, Plan, run_all
 from evalstream.engine.ports import Observer
 from evalstream.engine.privacy import Privacy
 from evalstream.engine.scoring import sampled
+from evalstream.engine.tournaments import answered
 from evalstream.engine.transcript import Transcript
-from evalstream.model.work import Conversation, Step
+from evalstream.model.settings import InputOptions
+from evalstream.model.work import SessionWork, TurnWork
 
 # A failed call keeps its place in the queue this long. Otherwise a dead candidate, which fails
 # at once, would cost a result and a retry for every turn of production.
 _COOL_DOWN = 5.0
 # Within the default drain, and too short to show as production's lag.
-_LONGEST_HOLD = 15.0
+_LONGEST_WAIT = 15.0
 
 
 @dataclass(frozen=True)
@@ -30,111 +30,87 @@ class Shadow:
 
 
 class Shadows:
+    """Keeps each shadow within its sample and its queue."""
+
     def __init__(
-        self,
-        shadows: Sequence[Shadow],
-        lanes: Lanes,
-        observer: Observer,
-        *,
-        tournaments: bool,
-        may_skip: bool,
-        privacy: Privacy | None = None,
+        self, shadows: Sequence[Shadow], privacy: Privacy, observer: Observer, *, may_skip: bool
     ) -> None:
-        self._privacy = privacy or Privacy()
         self._shadows = shadows
-        self._lanes = lanes
+        self._privacy = privacy
         self._observer = observer
-        self._tournaments = tournaments
         self._may_skip = may_skip
         self._queued: Counter[str] = Counter()
 
-    def plan(self, production: Conversation, stale: bool, whole: bool) -> Job | None:
-        """The work of every shadow that takes this conversation, if any does."""
-        candidates: list[Conversation] = []
-        jobs: list[Job] = []
+    def begin(self, production: SessionWork, *, stale: bool, whole: bool) -> list[SessionWork]:
+        """Production's questions, unanswered, for each shadow that takes them. `end` each."""
+        candidates = []
         for shadow in self._shadows:
-            if not production.steps or not sampled(production.group, shadow.sample):
+            if not production.turns or not sampled(production.key, shadow.sample):
                 continue
             if stale or (self._may_skip and self._queued[shadow.runner] >= shadow.queue):
-                reason = "stale" if stale else "overloaded"
-                self._observer.shadow_skipped(self._for_labels(production), shadow.runner, reason)
-                continue
-            self._queued[shadow.runner] += 1
-            candidates.append(_unanswered(production, shadow.runner, whole))
-            plan = Plan(candidates[-1])
-            jobs += self._lanes.session(plan) if whole else [self._lanes.turn(plan)]
-        if not jobs:
-            return None
+                self._skip(shadow.runner, production, "stale" if stale else "overloaded")
+            else:
+                self._queued[shadow.runner] += 1
+                candidates.append(_unanswered(production, shadow.runner, whole))
+        return candidates
 
-        async def work() -> None:
-            await run_all(jobs)
-            for candidate in candidates:
-                delay = 0 if answered(candidate) else _COOL_DOWN
-                asyncio.get_running_loop().call_later(delay, self._dequeue, candidate)
-            contestants = [entry for entry in (production, *candidates) if answered(entry)]
-            if self._tournaments and len(contestants) > 1:
-                await self._lanes.tournament(contestants, {})
+    def end(self, candidate: SessionWork) -> None:
+        delay = 0 if answered(candidate) else _COOL_DOWN
+        shadow = candidate.metadata.assistant_id
+        asyncio.get_running_loop().call_later(delay, self._queued.subtract, [shadow])
 
-        return work
-
-    def _for_labels(self, production: Conversation) -> Conversation:
-        """Attributes may become labels, so they are masked as a result's are."""
-        if self._privacy.mask is None:
-            return production
-        steps = []
-        for step in production.steps:
-            attributes = self._privacy.masked(step.batch.attributes)
-            steps.append(Step(step.batch.model_copy(update={"attributes": attributes})))
-        return replace(production, steps=steps)
-
-    def _dequeue(self, candidate: Conversation) -> None:
-        self._queued[candidate.metadata.assistant_id] -= 1
+    def _skip(self, shadow: str, production: SessionWork, reason: str) -> None:
+        assistant = production.metadata.assistant_id
+        for work in production.turns:
+            # Attributes may become labels, so they are masked as a result's are.
+            attributes = self._privacy.masked(work.batch.attributes)
+            self._observer.shadow_skipped(shadow, assistant, attributes, reason)
 
 
-class Holds:
-    """A message's commit waits for its shadows, so that a crash doesn't lose their results,
-    but only for a few seconds, and until `patience` later messages have been read."""
+class ShadowWaits:
+    """A message is settled after its shadows, so that a crash doesn't lose their results. But it
+    waits only for some seconds, and only until `patience` later messages have been read."""
 
     def __init__(self, patience: int) -> None:
         self._patience = patience
         self._read = 0
-        self._held: OrderedDict[asyncio.Event, int] = OrderedDict()
+        self._waiting: OrderedDict[asyncio.Event, int] = OrderedDict()
 
     def message_read(self) -> None:
         self._read += 1
-        while self._held and self._read - next(iter(self._held.values())) > self._patience:
-            self._held.popitem(last=False)[0].set()
+        while self._waiting and self._read - next(iter(self._waiting.values())) > self._patience:
+            self._waiting.popitem(last=False)[0].set()
 
     async def wait(self, tasks: Sequence[asyncio.Task[None]]) -> None:
-        released = asyncio.Event()
-        self._held[released] = self._read
-        asyncio.gather(*tasks, return_exceptions=True).add_done_callback(lambda _: released.set())
+        over = asyncio.Event()
+        self._waiting[over] = self._read
+        asyncio.gather(*tasks, return_exceptions=True).add_done_callback(lambda _: over.set())
         with suppress(TimeoutError):
-            async with asyncio.timeout(_LONGEST_HOLD):
-                await released.wait()
-        self._held.pop(released, None)
+            async with asyncio.timeout(_LONGEST_WAIT):
+                await over.wait()
+        self._waiting.pop(over, None)
 
 
-def _unanswered(production: Conversation, shadow: str, whole: bool) -> Conversation:
+def _unanswered(production: SessionWork, shadow: str, whole: bool) -> SessionWork:
     """Production's questions with production's history, for the shadow to answer."""
     transcript = Transcript()
-    steps = []
-    for step in production.steps:
-        history = step.batch.history
+    turns = []
+    for work in production.turns:
+        history = work.batch.history
         if history is None and whole:
-            history = transcript.before(step.batch)
-        transcript.add(step.batch)
+            history = transcript.before(work.batch)
+        transcript.add(work.batch)
         blank: dict[str, object] = {
             "assistant": "",
             "agentic": {},
             "logprobs": {},
             "history": history,
         }
-        steps.append(Step(step.batch.model_copy(update=blank), step.source, step.event_time))
+        turns.append(TurnWork(work.batch.model_copy(update=blank), work.origin, work.event_time))
     return replace(
         production,
         metadata=production.metadata.model_copy(update={"assistant_id": shadow}),
-        steps=steps,
-        runner=shadow,
+        turns=turns,
+        options=InputOptions(runner=shadow, namespace=production.options.namespace),
         shadow_of=production.metadata.assistant_id,
     )

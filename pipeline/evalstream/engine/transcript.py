@@ -1,6 +1,8 @@
 """What has been said in a session so far."""
 
 from evalstream.model.conversation import Batch, ChatMessage
+from evalstream.model.turn import Turn
+from evalstream.model.work import SessionWork
 
 # Without a bound, a session's cost would grow with the square of its length.
 HISTORY_TURNS = 100
@@ -25,3 +27,13 @@ class Transcript:
         place = self._places.get(batch.qa_id, len(self._exchanges))
         latest = self._exchanges[max(0, place - HISTORY_TURNS) : place]
         return [message for exchange in latest for message in exchange]
+
+
+def turns_of(session: SessionWork) -> list[Turn]:
+    """A session's turns as metrics see them, each with the earlier ones as its history."""
+    transcript = Transcript()
+    turns = []
+    for work in session.turns:
+        turns.append(Turn.of(session.metadata, work.batch, transcript.before(work.batch)))
+        transcript.add(work.batch)
+    return turns

@@ -1,1 +1,1 @@
-"""The worker, and everything else that talks to Kafka."""
+"""Topics as the source and the sink of the engine, and sending traffic to them."""

@@ -2,13 +2,12 @@
 
 import logging
 from collections import OrderedDict
-from collections.abc import Sequence
-from typing import Protocol
 
 from evalstream.config.keys import InputConfig
 from evalstream.errors import UnreadableError
 from evalstream.formats.decoder import Decoder
 from evalstream.formats.settings import SizeLimits
+from evalstream.kafka.client.record import KafkaRecord
 from evalstream.model.conversation import Dataset, Item, IterationLevel, LoneTurn
 from evalstream.model.result import RecordSource
 from evalstream.model.work import Delivery
@@ -16,17 +15,6 @@ from evalstream.model.work import Delivery
 log = logging.getLogger("evalstream")
 
 _YEAR_9999 = 253_370_764_800_000
-
-
-class Record(Protocol):
-    topic: str
-    partition: int
-    offset: int
-    key: bytes | None
-    value: bytes | None
-    headers: Sequence[tuple[str, bytes | None]]
-    timestamp: int
-    """In milliseconds."""
 
 
 class Input:
@@ -37,21 +25,24 @@ class Input:
         if config.session_idle is not None:
             self._keys = OrderedDict()
 
-    def read(self, record: Record) -> Delivery:
-        topic, partition, offset = record.topic, record.partition, record.offset
+    def read(self, record: KafkaRecord) -> Delivery:
+        return self.read_value(record, record.value)
+
+    def read_value(self, record: KafkaRecord, value: object) -> Delivery:
+        """`value` stands in for the record's own."""
+        topic, partition, sent = record.topic, record.partition, record.timestamp_ms
         delivery = Delivery(
             [],
             record,
-            source=RecordSource(topic=topic, partition=partition, offset=offset),
-            timestamp=record.timestamp / 1000 if 0 < record.timestamp < _YEAR_9999 else None,
+            origin=RecordSource(topic=topic, partition=partition, offset=record.offset),
+            timestamp=sent / 1000 if 0 < sent < _YEAR_9999 else None,
             size=len(record.value or b""),
             options=self.config,
             partition=(topic, partition),
         )
         try:
-            origin = f"{topic}:{partition}:{offset}"
             items = self._decoder.decode(
-                record.value, origin=origin, key=record.key, headers=record.headers
+                value, origin=record.place, key=record.key, headers=record.headers
             )
             for item in items:
                 self._check_level(item)

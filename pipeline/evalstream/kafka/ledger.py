@@ -18,13 +18,10 @@ class Ledger:
         self._finished: set[int] = set()
         self._passed = 0
 
-    def read(self, offsets: Iterable[int], position: int | None = None) -> None:
-        """Note messages as read. `position` is where the next fetch starts, if it is known."""
+    def read(self, offsets: Iterable[int], position: int) -> None:
+        """Note messages as read. `position` is where the next fetch starts."""
         self._waiting.extend(offsets)
-        if position is not None:
-            self._position = position
-        elif self._waiting:
-            self._position = self._waiting[-1] + 1
+        self._position = position
 
     def finish(self, offset: int) -> None:
         """Note that everything made from this message is safely stored."""
@@ -37,7 +34,10 @@ class Ledger:
     @property
     def watermark(self) -> int:
         """The offset to commit: that of the first unfinished message, or else of the next."""
-        return self._waiting[0] if self._waiting else self._position
+        try:
+            return self._waiting[0]
+        except IndexError:  # Not tested for first, since a scrape asks from another thread.
+            return self._position
 
     @property
     def uncommitted(self) -> int:

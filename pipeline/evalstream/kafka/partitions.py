@@ -1,39 +1,29 @@
-"""Reading a worker's partitions: where each starts, what may be fetched, and what is committed."""
+"""The partitions of one assignment: where each starts, what is fetched, and what is committed."""
 
 import asyncio
 import logging
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
+from functools import partial
+from typing import NamedTuple
 
-from aiokafka import AIOKafkaConsumer, TopicPartition
-from aiokafka.errors import NoOffsetForPartitionError, OffsetOutOfRangeError
-
-from evalstream.errors import EvalstreamError
-from evalstream.kafka.faust_internals import Member, UndecodableError
-from evalstream.kafka.inputs import Record
+from evalstream.kafka.client.errors import persist
+from evalstream.kafka.client.group import Commit, Member
+from evalstream.kafka.client.reader import MOST_RECORDS, Fetch, Reader
+from evalstream.kafka.client.record import KafkaRecord, TopicPartition
+from evalstream.kafka.client.threads import ClientThread
 from evalstream.kafka.ledger import Ledger
 from evalstream.kafka.settings import KafkaConfig
-from evalstream.kafka.topics import read_partitions
 
 log = logging.getLogger("evalstream")
 
-_FETCH_RECORDS = 500
+_FETCH_WAIT_SECONDS = 0.1
 
 
-@dataclass(slots=True)
-class Fetched:
-    """Records of one partition. There may be none, when only markers were passed."""
-
-    partition: "Partition"
-    records: Sequence[Record]
-    position: int
-
-
-@dataclass
+@dataclass(eq=False)
 class Partition:
     name: TopicPartition
     ledger: Ledger
@@ -44,21 +34,23 @@ class Partition:
     """Every record before this has been handed to the engine."""
     note: str = ""
     """Text that is committed with the offset."""
+    revoked: bool = False
+    """No more of its records are to be started."""
     caught_up_at: float | None = None
     _goal: tuple[int, float] | None = None
+    """An end that it had and hasn't been read up to yet, and when it had it."""
     _times: deque[tuple[int, float]] = field(default_factory=deque)
     """For each fetch that isn't finished: where it ends, and its first record's time."""
     _oldest_time: float | None = None
 
-    def fetched(self, records: Sequence[Record], position: int) -> Fetched:
+    def fetched(self, records: Sequence[KafkaRecord], position: int) -> "RecordBatch":
         self.ledger.read([record.offset for record in records], position)
         self.position = position
         self.end = max(self.end, position)
         if records:
-            sent = records[0].timestamp
-            self._times.append((position, sent / 1000 if sent > 0 else time.time()))
+            self._times.append((position, records[0].timestamp or time.time()))
         self._note_oldest()
-        return Fetched(self, records, position)
+        return RecordBatch(self, records, position)
 
     def measured(self, end: int, asked_at: float) -> None:
         self.end = end
@@ -92,35 +84,74 @@ class Partition:
             self._oldest_time = time.time()
 
 
+class RecordBatch(NamedTuple):
+    """Records of one partition. There may be none, when only transaction markers were passed."""
+
+    partition: Partition
+    records: Sequence[KafkaRecord]
+    position: int
+    """The offset after them."""
+
+
 class Partitions:
+    """Lasts as long as the group's assignment. Call `open` first, and `close` in any case."""
+
     def __init__(
-        self, member: Member, kafka: KafkaConfig, window: int, on_lost: Callable[[str, int], None]
+        self,
+        member: Member,
+        kafka: KafkaConfig,
+        window: int,
+        on_lost: Callable[[str, int], None] = lambda topic, offsets: None,
     ) -> None:
-        self.all: dict[tuple[str, int], Partition] = {}
-        self._member = member
-        self._kafka = kafka
-        self._window = window
-        self._on_lost = on_lost
+        """`window` bounds the messages that are read and not committed."""
+        self.all: dict[TopicPartition, Partition] = {}
+        self.revoked = False
+        self._member, self._kafka, self._window, self._on_lost = member, kafka, window, on_lost
+        self._thread = ClientThread()
+        self._reader: Reader  # Set by `open`.
+        self._backlog = False
+        self._window_full = asyncio.Event()
+        self._committed = asyncio.Event()
 
     async def open(self, names: Collection[TopicPartition]) -> None:
         """Start each partition at its committed offset, or else where `kafka.start` says."""
-        if not names:
-            return
-        if self._kafka.start == "latest":
-            for topic in {name.topic for name in names}:
-                await self._start_at_end(topic)
-        committed = await self._member.committed(names)
+        self._reader = await self._thread.open(partial(Reader, self._kafka))
+        if names:
+            self.all = await persist(partial(self._starts, names))
 
-        async def seek(consumer: AIOKafkaConsumer) -> dict[tuple[str, int], Partition]:
-            first, end = await consumer.beginning_offsets(names), await consumer.end_offsets(names)
-            opened = {}
-            for name in names:
-                offset, note = committed.get(name, (first[name], ""))
-                consumer.seek(name, offset)
-                opened[name] = Partition(name, Ledger(offset), offset, end[name], offset, note)
-            return opened
+    def revoke(self) -> None:
+        """Stop intake. What was fetched and not started stays unfinished, so it is read again."""
+        self.revoked = True
+        for partition in self.all.values():
+            partition.revoked = True
 
-        self.all = await self._member.call(seek)
+    async def close(self) -> None:
+        self.revoke()
+        await self._thread.aclose(patience=1)
+
+    async def fetch(self) -> list[RecordBatch]:
+        """The next records. It waits for room in the window, and then only a moment for records."""
+        reader = self._reader
+        names, room = self.with_room()
+        while not names:
+            self._committed.clear()
+            self._window_full.set()
+            await self._committed.wait()
+            await asyncio.sleep(0.02)  # A commit that freed nothing must not start a busy loop.
+            names, room = self.with_room()
+        reader.unassign(reader.positions.keys() - names)
+        reader.assign({n: self.all[n].position for n in names if n not in reader.positions})
+        most = min(room, MOST_RECORDS)
+        # Behind a backlog the records are there already, and a thread would only slow them down.
+        fetches = reader.read(most) or await self._thread.call(
+            partial(reader.read, most, _FETCH_WAIT_SECONDS)
+        )
+        self._backlog = sum(len(fetch.records) for fetch in fetches.values()) > MOST_RECORDS // 2
+        for name, fetch in fetches.items():
+            if fetch.out_of_range:
+                reader.unassign([name])
+                await self._skip_to_first(name, fetch)
+        return [self.all[n].fetched(each.records, each.position) for n, each in fetches.items()]
 
     def with_room(self) -> tuple[list[TopicPartition], int]:
         """The partitions that the window lets us read, and how many records.
@@ -128,7 +159,7 @@ class Partitions:
         Half the window is reserved in equal parts, so a stuck partition can't starve the others.
         """
         partitions = self.all.values()
-        reserve = self._window // (2 * len(partitions))
+        reserve = self._window // (2 * len(partitions) or 1)
         shared = self._window - sum(max(each.ledger.uncommitted, reserve) for each in partitions)
         if shared > 0:
             return [each.name for each in partitions], shared
@@ -136,77 +167,76 @@ class Partitions:
         rooms = {name: room for name, room in rooms.items() if room > 0}
         return list(rooms), min(rooms.values(), default=0)
 
-    def behind(self, names: Collection[TopicPartition]) -> bool:
-        """Whether any of them had unfetched offsets when it was last measured."""
-        return any(self.all[name].position < self.all[name].end for name in names)
+    def has_backlog(self) -> bool:
+        """Whether the last fetch found many records waiting."""
+        return self._backlog
 
-    async def fetch(self, names: Sequence[TopicPartition], most: int) -> list[Fetched]:
-        most = min(most, _FETCH_RECORDS)
-        try:
-            answers = await self._member.fetch({n: self.all[n].position for n in names}, most)
-        except NoOffsetForPartitionError:
-            return []  # Left over from before `open` chose one.
-        except OffsetOutOfRangeError as error:
-            return [await self._skip_to_first(name) for name in error.args[0]]
-        except UndecodableError as error:
-            with suppress(EvalstreamError):  # An outage, which the next fetch meets too.
-                if records := await asyncio.to_thread(self._read_leniently, error.name, most):
-                    return [self.all[error.name].fetched(records, records[-1].offset + 1)]
-            return []
-        return [self.all[name].fetched(records, position) for name, records, position in answers]
+    def has_unfetched(self) -> bool:
+        """Whether a partition with room had offsets left to fetch, when it was last measured."""
+        return any(self.all[name].position < self.all[name].end for name in self.with_room()[0])
+
+    async def until_commit_due(self, interval: float) -> None:
+        """Wait out the interval, unless a full window has stopped the fetching."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(interval):
+                await self._window_full.wait()
+        self._window_full.clear()
 
     async def commit(self) -> None:
+        """One attempt to commit each partition's finished prefix."""
         due = {
-            each.name: each.ledger.checkpoint()
+            each: each.ledger.checkpoint()
             for each in self.all.values()
             if each.ledger.watermark != each.ledger.committed
         }
         if due:
-            await self._member.commit({n: (at[0], self.all[n].note) for n, at in due.items()})
-            for name, checkpoint in due.items():
-                self.all[name].ledger.confirm(checkpoint)
+            await self._member.commit({p.name: Commit(at[0], p.note) for p, at in due.items()})
+            for partition, checkpoint in due.items():
+                partition.ledger.confirm(checkpoint)
+        self._committed.set()
 
     async def measure(self) -> None:
         """Ask where the partitions end. Fetches can't say, since a full worker makes none."""
         if self.all:
-            asked_at, names = time.monotonic(), [each.name for each in self.all.values()]
-            ends = await self._member.call(lambda consumer: consumer.end_offsets(names))
-            for name, end in ends.items():
+            asked_at = time.monotonic()
+            for name, end in (await self._member.end_offsets(self.all.keys())).items():
                 self.all[name].measured(end, asked_at)
 
+    async def _starts(self, names: Collection[TopicPartition]) -> dict[TopicPartition, Partition]:
+        member = self._member
+        if self._kafka.start == "latest":
+            for topic in {topic for topic, _ in names}:
+                await self._start_at_end(topic)
+        committed = await member.committed(names)
+        firsts, ends = await member.first_offsets(names), await member.end_offsets(names)
+        starts = {name: committed.get(name, Commit(firsts[name])) for name in names}
+        return {
+            name: Partition(name, Ledger(offset), offset, ends[name], offset, note)
+            for name, (offset, note) in starts.items()
+        }
+
     async def _start_at_end(self, topic: str) -> None:
-        """Commit the ends of a topic that is new to the group, the other workers' partitions too.
+        """Commit the ends of a topic that is new to the group, the other members' partitions too.
 
         Then neither a crash nor an added partition can start at a later end and skip messages.
         """
+        member = self._member
+        ends = await member.end_offsets(await member.partitions_of(topic))
+        if not await member.committed(ends):
+            await member.commit({name: Commit(end) for name, end in ends.items()})
 
-        async def ends(consumer: AIOKafkaConsumer) -> dict[TopicPartition, int]:
-            numbers = consumer.partitions_for_topic(topic) or ()
-            return dict(await consumer.end_offsets([TopicPartition(topic, n) for n in numbers]))
-
-        found = await self._member.call(ends)
-        if not await self._member.committed(found):
-            await self._member.commit({name: (end, "") for name, end in found.items()})
-
-    def _read_leniently(self, name: TopicPartition, most: int) -> list[Record]:
-        """With librdkafka, which gives a record without the headers that it can't decode."""
-        start = {name.partition: self.all[name].position}
-        with closing(read_partitions(self._kafka, name.topic, start)) as records:
-            return [record.as_fetched() for record in islice(records, most)]
-
-    async def _skip_to_first(self, name: TopicPartition) -> Fetched:
-        firsts = await self._member.call(lambda consumer: consumer.beginning_offsets([name]))
-        first, partition = firsts[name], self.all[name]
-        if first > partition.position:
-            self._on_lost(name.topic, first - partition.position)
+    async def _skip_to_first(self, name: TopicPartition, fetch: Fetch) -> None:
+        first = (await persist(partial(self._member.first_offsets, [name])))[name]
+        if first > fetch.position:
+            self._on_lost(name[0], first - fetch.position)
             log.error(
                 "Offsets %d to %d of %s:%d were removed before they were read, and are lost. "
-                "Raise the topic's retention, or add workers.",
-                *(partition.position, first - 1, *name),
+                "Raise the topic's retention, or read it faster.",
+                *(fetch.position, first - 1, *name),
             )
         else:
             log.error(
                 "%s:%d ends before offset %d: it was truncated or made anew. Reading it from %d.",
-                *(*name, partition.position, first),
+                *(*name, fetch.position, first),
             )
-        return partition.fetched((), first)
+        fetch.position = first

@@ -1,7 +1,6 @@
 """Sending an application's traffic to evalstream, without ever holding the application up."""
 
 import asyncio
-import math
 import os
 import time
 import weakref
@@ -11,9 +10,10 @@ from typing import Any, Self
 
 from evalstream.errors import ConfigError
 from evalstream.formats.shapes.dataset import recognises as is_session
-from evalstream.kafka.outbox import CLOSE_SECONDS, Outbox, Outgoing, PublisherStats
-from evalstream.kafka.outgoing import as_message, key_of, value_of
-from evalstream.kafka.security import producer_config
+from evalstream.kafka.client.auth import client_config
+from evalstream.kafka.client.producer import Write
+from evalstream.kafka.messages import as_message, key_of, value_of
+from evalstream.kafka.send_buffer import CLOSE_SECONDS, PublisherStats, SendBuffer
 from evalstream.kafka.settings import KafkaConfig
 from evalstream.model.conversation import Dataset, Item, StreamedBatch
 from evalstream.options import settings_from
@@ -38,15 +38,10 @@ class Publisher:
         if not (buffer_bytes > 0 and 0.1 <= delivery_timeout <= 86_400):
             raise ConfigError("buffer_bytes must be above 0, and delivery_timeout 0.1 to 86400.")
         config = settings_from(KafkaConfig, bootstrap_servers=bootstrap_servers, **kafka)
-        settings = producer_config(config) | {
-            "message.timeout.ms": math.ceil(delivery_timeout * 1000),
-            # The outbox's own bound covers what the producer holds.
-            "queue.buffering.max.messages": 0,
-            "queue.buffering.max.kbytes": 2**31 - 1,
-        }
+        client_config(config)  # A wrong certificate or secret is reported now, not by the thread.
         self._topic, self._sessions_topic = topic, sessions_topic
-        self._new_outbox = partial(Outbox, config, settings, buffer_bytes)
-        self._outboxes: dict[int, Outbox] = {}
+        self._new_buffer = partial(SendBuffer, config, buffer_bytes, delivery_timeout)
+        self._buffers: dict[int, SendBuffer] = {}
 
     def send(self, message: Item | Mapping[str, Any], *, key: str | None = None) -> bool:
         """Queue a turn or a session, and return at once. Never raises; False means dropped.
@@ -57,29 +52,29 @@ class Publisher:
             fields: Any = message
             if isinstance(message, StreamedBatch | Dataset):
                 fields = as_message(message)
-            record = Outgoing(
+            record = Write(
                 topic=self._sessions_topic if is_session(fields) else self._topic,
                 key=key_of(fields if key is None else {"session_id": key}),
                 value=value_of(fields),
-                timestamp=int(time.time() * 1000),
+                timestamp_ms=int(time.time() * 1000),
             )
         except Exception as error:
             why = f"A {type(message).__name__} can't be sent as a message ({type(error).__name__})."
-            self._outbox.drop("invalid", why)
+            self._buffer.drop("invalid", why)
             return False
-        return self._outbox.put(record)
+        return self._buffer.put(record)
 
     @property
     def stats(self) -> PublisherStats:
-        return self._outbox.stats()
+        return self._buffer.stats()
 
     def flush(self, timeout: float = CLOSE_SECONDS) -> bool:
         """Wait until no message is pending. False if some still are after `timeout` seconds."""
-        return self._outbox.flush(timeout)
+        return self._buffer.flush(timeout)
 
     def close(self, timeout: float = CLOSE_SECONDS) -> None:
         """Flush, drop what is left, and disconnect. Called at exit if you don't."""
-        self._outbox.close(timeout)
+        self._buffer.close(timeout)
 
     async def aflush(self, timeout: float = CLOSE_SECONDS) -> bool:
         return await asyncio.to_thread(self.flush, timeout)
@@ -100,10 +95,10 @@ class Publisher:
         await self.aclose()
 
     @property
-    def _outbox(self) -> Outbox:
+    def _buffer(self) -> SendBuffer:
         """Threads and librdkafka don't survive a fork, so each process has its own."""
         pid = os.getpid()
-        if pid not in self._outboxes:
-            outbox = self._outboxes.setdefault(pid, self._new_outbox())
-            weakref.finalize(self, outbox.end_within, CLOSE_SECONDS).atexit = False
-        return self._outboxes[pid]
+        if pid not in self._buffers:
+            buffer = self._buffers.setdefault(pid, self._new_buffer())
+            weakref.finalize(self, buffer.end_within, CLOSE_SECONDS).atexit = False
+        return self._buffers[pid]

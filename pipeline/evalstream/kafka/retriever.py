@@ -1,24 +1,69 @@
-"""A Kafka topic as a source for scripts: `Metric.stream(KafkaRetriever, topic=..., ...)`."""
+"""Topics as a `QueueRetriever`: for the worker, and as `KafkaRetriever` for scripts."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing, suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from evalstream.config import InputConfig
 from evalstream.errors import ConfigError, UnreadableError
 from evalstream.formats.settings import SizeLimits
+from evalstream.kafka.client.errors import KafkaFailure
+from evalstream.kafka.client.group import Subscription
+from evalstream.kafka.client.record import KafkaRecord, TopicPartition
 from evalstream.kafka.inputs import Input
+from evalstream.kafka.ledger import Ledger
+from evalstream.kafka.partitions import Partitions, RecordBatch
 from evalstream.kafka.settings import KafkaConfig
-from evalstream.kafka.subscription import Receipt, Subscription
 from evalstream.model.settings import WorkLimits
 from evalstream.model.work import Delivery
 from evalstream.options import settings_from
-from evalstream.retrievers.queue import QueueRetriever
+from evalstream.retrievers.queue import QueueRetriever, never_waits
+
+# Also how soon a script answers a rebalance.
+_COMMIT_SECONDS = 0.5
 
 
-class KafkaRetriever(QueueRetriever):
+class TopicMessage(NamedTuple):
+    record: KafkaRecord
+    ledger: Ledger
+    """The one that it was read under. After a rebalance, nothing is committed from that one."""
+
+
+class TopicRetriever(QueueRetriever):
+    """Reads fetched records, and acknowledges each in its partition's ledger."""
+
+    def __init__(self, inputs: Mapping[str, Input]) -> None:
+        super().__init__()
+        self._inputs = inputs
+
+    def _fetched(self) -> AsyncGenerator[list[RecordBatch], None]:
+        raise NotImplementedError
+
+    async def _consume_queue(self) -> AsyncGenerator[TopicMessage, None]:
+        async with aclosing(self._fetched()) as fetched:
+            async for batches in fetched:
+                for partition, records, position in batches:
+                    for record in records:
+                        if partition.revoked:
+                            break
+                        yield TopicMessage(record, partition.ledger)
+                    else:
+                        partition.delivered = position
+
+    def payload(self, message: TopicMessage) -> Any:
+        return message.record.value
+
+    def _decode_payload(self, message: TopicMessage, payload: Any) -> Delivery:
+        return self._inputs[message.record.topic].read_value(message.record, payload)
+
+    @never_waits
+    async def ack(self, message: TopicMessage) -> None:
+        message.ledger.finish(message.record.offset)
+
+
+class KafkaRetriever(TopicRetriever):
     """Consumes in a group, for ever. An offset is committed once all before it are handled.
 
     `group_id` has no default, since a script in the workers' group would take their messages.
@@ -43,7 +88,6 @@ class KafkaRetriever(QueueRetriever):
         fields: dict[str, Any] | None = None,
         where: Any = None,
     ) -> None:
-        super().__init__()
         topics = [topic] if isinstance(topic, str) else list(topic)
         if not (group_id and topics):
             raise ConfigError("KafkaRetriever needs a group_id and a topic.")
@@ -56,7 +100,7 @@ class KafkaRetriever(QueueRetriever):
             fields=fields,
             where=where,
         )
-        self._inputs = {name: Input(reading(topic=name), SizeLimits()) for name in topics}
+        super().__init__({name: Input(reading(topic=name), SizeLimits()) for name in topics})
         self._window = settings_from(WorkLimits, window=window).window
         self._kafka = settings_from(
             KafkaConfig,
@@ -69,33 +113,82 @@ class KafkaRetriever(QueueRetriever):
             sasl=sasl,
         )
 
-    async def _consume_queue(self) -> AsyncGenerator[Receipt, None]:
-        self._subscription = subscription = Subscription(self._kafka, self._inputs, self._window)
-        thread = ThreadPoolExecutor(1, thread_name_prefix="evalstream")
-        try:
-            await asyncio.wrap_future(thread.submit(subscription.open))
-            while True:
-                for receipt in await asyncio.wrap_future(thread.submit(subscription.poll)):
-                    yield receipt
-        finally:
-            closing = asyncio.wrap_future(thread.submit(subscription.close))
-            thread.shutdown(wait=False)
-            await asyncio.shield(closing)  # It makes the last commit.
-
-    def payload(self, message: Receipt) -> Any:
-        return message.record.value
-
-    async def ack(self, message: Receipt) -> None:
-        self._subscription.ack(message)
-
-    def _read(self, message: Receipt) -> Delivery:
-        """As the worker reads it, so that the ids and times are the same."""
-        record = message.record.as_fetched()
-        record.value = self.payload(message)
-        delivery = self._inputs[record.topic].read(record)
-        # The run's own options apply, such as its runner.
-        delivery.message, delivery.options = message, None
-        delivery.items = self._at_level(delivery.items)
+    def _decode_payload(self, message: TopicMessage, payload: Any) -> Delivery:
+        delivery = super()._decode_payload(message, payload)
+        delivery.options = None  # The run's own apply, such as its runner.
         if error := delivery.error:
-            delivery.error = UnreadableError(error.code, f"{delivery.source}: {error.detail}")
+            delivery.error = UnreadableError(error.code, f"{delivery.origin}: {error.detail}")
         return delivery
+
+    async def _fetched(self) -> AsyncGenerator[list[RecordBatch], None]:
+        # A task keeps committing and answering the group while the engine is too full to read.
+        queue: asyncio.Queue[list[RecordBatch]] = asyncio.Queue(1)
+        following = asyncio.create_task(self._follow_group(queue))
+        try:
+            while True:
+                taking = asyncio.create_task(queue.get())
+                try:
+                    await asyncio.wait([taking, following], return_when=asyncio.FIRST_COMPLETED)
+                finally:
+                    taking.cancel()
+                if following.done():
+                    following.result()
+                yield taking.result()
+        finally:
+            following.cancel()
+            await asyncio.wait([following])  # It makes the last commit.
+
+    async def _follow_group(self, queue: asyncio.Queue[list[RecordBatch]]) -> None:
+        group = Subscription(self._kafka, self._inputs)
+        try:
+            await group.join()
+            names: list[TopicPartition] = []
+            while True:
+                if names:
+                    names = await self._read_assignment(group, names, queue)
+                else:
+                    names = await group.poll(0.1) or []
+        finally:
+            await group.leave()
+
+    async def _read_assignment(
+        self,
+        group: Subscription,
+        names: list[TopicPartition],
+        queue: asyncio.Queue[list[RecordBatch]],
+    ) -> list[TopicPartition]:
+        """Fetch and commit until the group changes our partitions. Gives the new ones."""
+        partitions = Partitions(group, self._kafka, self._window)
+
+        async def fetch() -> None:
+            await partitions.open(names)
+            while True:
+                if batches := await partitions.fetch():
+                    await queue.put(batches)
+
+        fetching = asyncio.create_task(fetch())
+        try:
+            while not fetching.done():
+                await partitions.until_commit_due(_COMMIT_SECONDS)
+                # The poll may give the partitions away, so the commit comes first.
+                await _try_commit(partitions)
+                if (changed := await group.poll(0)) is not None:
+                    return changed
+            fetching.result()
+            return []
+        except asyncio.CancelledError:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._kafka.connect_timeout):
+                    await _try_commit(partitions)
+            raise
+        finally:
+            fetching.cancel()
+            await partitions.close()
+
+
+async def _try_commit(partitions: Partitions) -> None:
+    try:
+        await partitions.commit()
+    except KafkaFailure as error:
+        if not error.retriable:
+            raise

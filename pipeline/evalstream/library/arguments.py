@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from evalstream.engine.engine import Engine
-from evalstream.engine.ports import Sink
+from evalstream.engine.ports import Mode, Sink
 from evalstream.engine.run import Run
 from evalstream.engine.shadows import Shadow
 from evalstream.errors import ConfigError, suggest
@@ -21,7 +21,7 @@ _INPUT_OPTIONS = ("namespace", "max_age", "session_idle")
 _RUN_OPTIONS = ("runner", "shadows", *_INPUT_OPTIONS, *WorkLimits.model_fields)
 
 
-class Pass:
+class Evaluation:
     def __init__(
         self,
         retriever: Any,
@@ -61,14 +61,13 @@ class Pass:
         self.options = settings_from(
             InputOptions, runner=name, **{k: options.get(k) for k in _INPUT_OPTIONS}
         )
-        source = retriever(**shares[0]) if callable(retriever) else retriever
-        self.retriever = source if isinstance(source, Retriever) else ForeignRetriever(source)
+        given = retriever(**shares[0]) if callable(retriever) else retriever
+        self.source = (
+            given if isinstance(given, Retriever) else ForeignRetriever(given)
+        )._as_source()
 
-    async def run(self, sink: Sink, live: bool) -> None:
-        try:
-            await Run(self.engine, self.retriever, sink, live=live, options=self.options).complete()
-        finally:
-            await self.engine.aclose()
+    def run(self, sink: Sink, mode: Mode) -> Run:
+        return Run(self.engine, self.source, sink, mode, options=self.options)
 
 
 def _share_out(

@@ -7,19 +7,20 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import Any
 
-from evalstream.engine.ports import Sink, Stored
+from evalstream.engine.ports import FINITE, LIVE, Confirmation, Sink
 from evalstream.errors import ConfigError
-from evalstream.library.arguments import Pass, overrides_batch
+from evalstream.library.arguments import Evaluation, overrides_batch
 from evalstream.library.blocking import wait_for
-from evalstream.library.settling import Settling
 from evalstream.metrics.base import Metric
 from evalstream.model.conversation import (
     Batch,
-    Dataset,
     SessionMetadata,
+    batches_of,
     metadata_of,
 )
 from evalstream.model.result import Result
+
+_LONGEST_ACK = 5.0
 
 
 def evaluate(retriever: Any, metrics: Sequence[Any], **options: Any) -> list[Result]:
@@ -28,16 +29,16 @@ def evaluate(retriever: Any, metrics: Sequence[Any], **options: Any) -> list[Res
     `retriever` is a class, an instance or a list of sessions or turns; each metric is a class or
     an instance. Each option goes to the run, or to the classes that take it.
     """
-    return wait_for(_collect(Pass(retriever, metrics, options)))
+    return wait_for(_collect(Evaluation(retriever, metrics, options)))
 
 
 async def stream(
     retriever: Any, metrics: Sequence[Any], **options: Any
 ) -> AsyncGenerator[Result, None]:
     """As `evaluate`, for a source that may never end: yield each result when it is ready."""
-    work, sink = Pass(retriever, metrics, options), _Handover()
-    work.retriever = source = Settling(work.retriever)
-    task = asyncio.create_task(work.run(sink, live=True))
+    evaluation, sink = Evaluation(retriever, metrics, options), _Handover()
+    run = evaluation.run(sink, LIVE)
+    task = asyncio.create_task(run.complete_and_close())
     task.add_done_callback(lambda _: sink.arrived.set())
     try:
         while sink.results or not task.done():
@@ -53,7 +54,9 @@ async def stream(
         task.result()
     finally:
         try:
-            await source.finish()
+            # Otherwise the queue would deliver again what the caller has already dealt with.
+            if not task.done():
+                await run.settler.finish_acks(_LONGEST_ACK)
         finally:
             task.cancel()
             await asyncio.wait([task])
@@ -61,12 +64,12 @@ async def stream(
 
 def run_metric(metric: Any, retriever: Any, options: dict[str, Any]) -> list[Any]:
     """`Metric.run`. A metric that overrides `batch` is called as Fair Forge calls it."""
-    work = Pass(retriever, [metric], options, may_override_batch=True)
-    metric = work.engine.metrics[0]
+    evaluation = Evaluation(retriever, [metric], options, may_override_batch=True)
+    metric = evaluation.engine.metrics[0]
     if overrides_batch(metric):
-        wait_for(_call_batch(metric, work))
+        wait_for(_call_batch(metric, evaluation))
     else:
-        metric.metrics = wait_for(_collect(work))
+        metric.metrics = wait_for(_collect(evaluation))
     metric.on_process_complete()
     results: list[Any] = metric.metrics
     return results
@@ -75,28 +78,28 @@ def run_metric(metric: Any, retriever: Any, options: dict[str, Any]) -> list[Any
 def score_batch(metric: Metric, metadata: SessionMetadata, turns: Sequence[Batch]) -> list[Result]:
     """`Metric.batch`: these turns' results, then their session's."""
     session = {**metadata.model_dump(), "conversation": [turn.model_dump() for turn in turns]}
-    return wait_for(_collect(Pass([session], [metric], {}, may_override_batch=True)))
+    return wait_for(_collect(Evaluation([session], [metric], {}, may_override_batch=True)))
 
 
-async def _call_batch(metric: Metric, work: Pass) -> None:
-    if work.engine.runners:
+async def _call_batch(metric: Metric, evaluation: Evaluation) -> None:
+    if evaluation.engine.runners:
         raise ConfigError(f"{type(metric).__name__} overrides batch(), so it can't have a runner.")
-    retriever = work.retriever
+    source = evaluation.source
     metric.metrics = []
-    async with aclosing(metric), aclosing(retriever._deliveries(ahead=1)) as deliveries:
+    async with aclosing(metric), aclosing(source.read(ahead=1)) as deliveries:
         async for delivery in deliveries:
             for item in delivery.items:
-                turns = item.conversation if isinstance(item, Dataset) else [item.batch]
-                call = {**metadata_of(item).model_dump(), "batch": turns}
+                call = {**metadata_of(item).model_dump(), "batch": batches_of(item)}
                 outcome = await asyncio.to_thread(metric.batch, **call)
                 if inspect.isawaitable(outcome):
                     await outcome
-            await retriever._settle(delivery)
+            if ack := source.settle(delivery):
+                await ack
 
 
-async def _collect(work: Pass) -> list[Result]:
+async def _collect(evaluation: Evaluation) -> list[Result]:
     sink = _Collector()
-    await work.run(sink, live=False)
+    await evaluation.run(sink, FINITE).complete_and_close()
     return sink.results
 
 
@@ -109,7 +112,7 @@ class _Collector(Sink):
     def __init__(self) -> None:
         self.results: list[Result] = []
 
-    def write(self, result: Result) -> Stored:
+    def write(self, result: Result) -> Confirmation:
         if not _says_nothing(result):
             self.results.append(result)
         return None
@@ -122,7 +125,7 @@ class _Handover(Sink):
         self.results: deque[tuple[Result, asyncio.Future[None]]] = deque()
         self.arrived = asyncio.Event()
 
-    def write(self, result: Result) -> Stored:
+    def write(self, result: Result) -> Confirmation:
         if _says_nothing(result):
             return None
         taken = asyncio.get_running_loop().create_future()

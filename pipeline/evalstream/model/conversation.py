@@ -89,6 +89,10 @@ def split(session: Dataset) -> list[StreamedBatch]:
     return [StreamedBatch(metadata=metadata, batch=batch) for batch in session.conversation]
 
 
+def batches_of(item: Item) -> list[Batch]:
+    return item.conversation if isinstance(item, Dataset) else [item.batch]
+
+
 def metadata_of(item: Item) -> SessionMetadata:
     if isinstance(item, StreamedBatch):
         return item.metadata

@@ -80,7 +80,8 @@ class FileSource(BaseModel):
         return f"{self.file}:{self.line}"
 
 
-Source = RecordSource | FileSource
+Origin = RecordSource | FileSource
+"""Where a message was read. Records call it `source`."""
 
 
 class SessionSummary(BaseModel):
@@ -115,7 +116,7 @@ class Result(_Documented):
     """Only on a session's result."""
     clipped: bool = False
     """Texts were cut to fit the broker's size limit."""
-    source: Source | None = None
+    source: Origin | None = None
     event_time: datetime | None = None
     scored_at: datetime
 

@@ -1,99 +1,133 @@
-"""Work in progress: what the engine takes in, and what it stores to carry on later."""
+"""What the engine takes in and works on. Nothing here is stored as it is: see `stored.py`."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any, Literal
-
-from pydantic import BaseModel, Field
+from typing import Any, NamedTuple, Self
 
 from evalstream.errors import UnreadableError
-from evalstream.model.conversation import Batch, Item, SessionMetadata
-from evalstream.model.result import ClosedBy, Kind, RunnerCall, Score, Source
+from evalstream.model.conversation import Batch, ChatMessage, Item, SessionMetadata
+from evalstream.model.result import Origin, RunnerCall, Score
 from evalstream.model.settings import InputOptions
+from evalstream.model.stored import Retry, StoredConversation, StoredStep
+
+Scores = dict[str, Score]
+"""By the metric's name."""
+
+WITHHELD = "withheld"
+"""The skip code of a known score that keeps its metric from being called, on the turn and on
+every session that the turn is part of."""
 
 
-@dataclass(slots=True)
-class Step:
-    """A turn, and what has been found out about it so far."""
+class Known(NamedTuple):
+    """What an earlier run found for one result. The engine keeps it, and computes the rest."""
 
-    batch: Batch
-    source: Source | None = None
-    event_time: datetime | None = None
-    runner: RunnerCall | None = None
-    scores: dict[str, Score] = field(default_factory=dict)
-
-    @property
-    def failed(self) -> bool:
-        if self.runner is not None and not self.runner.success:
-            return True
-        return any(score.status == "error" for score in self.scores.values())
-
-
-@dataclass(slots=True)
-class Conversation:
-    """One assistant's turns: a whole session, or a single turn of one."""
-
-    metadata: SessionMetadata
-    steps: list[Step]
-    group: str
-    """What it is ordered and sampled by: the session's id, or a lone turn's own."""
-    namespace: str = ""
-    runner: str | None = None
-    shadow_of: str | None = None
-    source: Source | None = None
-    event_time: datetime | None = None
-    clipped: bool = False
-    """Its texts were cut while it was stored."""
-
-
-class Retry(BaseModel):
-    """What is needed to finish a result whose runner or metric failed."""
-
-    schema_version: Literal[1] = 1
-    id: str
-    """The result's id."""
-    kind: Kind
-    conversations: list[Conversation]
-    """One, or a tournament's contestants. Empty if they were too large for the broker."""
-    outline: list[Conversation] = Field(default_factory=list)
-    """In place of conversations that were too large: each without the text that its source has."""
-    scores: dict[str, Score] = Field(default_factory=dict)
-    """A session's or tournament's own scores. A turn's are in its step."""
-    closed_by: ClosedBy | None = None
-    source: Source | None = None
-    attempts: int = 1
-    failed_at: datetime
-    finished: bool = False
-    """Nothing is missing any more. A gathered turn's is kept for its session's retry to use."""
-
-
-class StoredTurn(BaseModel):
-    """A scored turn of a session that is still open."""
-
-    schema_version: Literal[1] = 1
-    first: str
-    """The key of the first stored turn of its stretch."""
-    clipped: bool = False
-    """Its texts were cut to fit the broker's size limit."""
-    conversation: Conversation
+    scores: Scores
+    runner_call: RunnerCall | None = None
 
 
 @dataclass(slots=True)
 class Delivery:
-    """One message, as a retriever hands it to the engine."""
+    """One message, as a source hands it to the engine."""
 
     items: list[Item]
     """Empty when the message was filtered out, or none of it is readable."""
     message: Any = None
-    """The message as it came, to hand back to the retriever."""
+    """The message as it came, for the source to acknowledge."""
     error: UnreadableError | None = None
-    source: Source | None = None
+    origin: Origin | None = None
     timestamp: float | None = None
     size: int = 0
     options: InputOptions | None = None
-    """For a retriever of several inputs; otherwise the run's own apply."""
+    """For a source of several inputs; otherwise the run's own apply."""
     partition: Hashable = None
     """Messages of one partition arrive in order, and share a clock."""
     retry: Retry | None = None
     """Work to finish, in place of items."""
+    known: Mapping[str, Known] | None = None
+    """By result id: for the items' turns, and for the sessions that begin with them."""
+
+
+@dataclass(slots=True)
+class TurnWork:
+    """A turn, and what has been found out about it so far."""
+
+    batch: Batch
+    origin: Origin | None = None
+    event_time: datetime | None = None
+    runner_call: RunnerCall | None = None
+    scores: Scores = field(default_factory=dict)
+    written: bool = False
+    """An earlier attempt wrote its result, with nothing missing."""
+
+    @property
+    def runner_failed(self) -> bool:
+        return self.runner_call is not None and not self.runner_call.success
+
+    @property
+    def failed(self) -> bool:
+        return self.runner_failed or has_error(self.scores)
+
+
+@dataclass(slots=True)
+class SessionWork:
+    """The turns of one assistant's session that are in hand: all of them, or just one."""
+
+    metadata: SessionMetadata
+    turns: list[TurnWork]
+    key: str
+    """What it is ordered and sampled by: the session's id or, if it named none, the turn's."""
+    options: InputOptions
+    origin: Origin | None = None
+    event_time: datetime | None = None
+    shadow_of: str | None = None
+    clipped: bool = False
+    """Its texts were cut while it was stored."""
+    attempt: int = 1
+
+    def with_history(self, history: list[ChatMessage] | None) -> Self:
+        """A copy of a single turn that carries this history, to be used away from its session."""
+        (turn,) = self.turns
+        batch = turn.batch.model_copy(update={"history": history})
+        return replace(self, turns=[replace(turn, batch=batch)])
+
+    def to_stored(self) -> StoredConversation:
+        return StoredConversation(
+            metadata=self.metadata,
+            steps=[
+                StoredStep(turn.batch, turn.origin, turn.event_time, turn.runner_call, turn.scores)
+                for turn in self.turns
+            ],
+            group=self.key,
+            namespace=self.options.namespace,
+            runner=self.options.runner,
+            shadow_of=self.shadow_of,
+            source=self.origin,
+            event_time=self.event_time,
+            clipped=self.clipped,
+        )
+
+    @classmethod
+    def from_stored(cls, stored: StoredConversation, options: InputOptions | None = None) -> Self:
+        """Its namespace and runner stay those that it was stored with, whatever `options` say."""
+        options = options or InputOptions()
+        if (options.namespace, options.runner) != (stored.namespace, stored.runner):
+            own = {"namespace": stored.namespace, "runner": stored.runner}
+            options = options.model_copy(update=own)
+        return cls(
+            metadata=stored.metadata,
+            turns=[
+                TurnWork(step.batch, step.source, step.event_time, step.runner, step.scores)
+                for step in stored.steps
+            ],
+            key=stored.group,
+            options=options,
+            origin=stored.source,
+            event_time=stored.event_time,
+            shadow_of=stored.shadow_of,
+            clipped=stored.clipped,
+        )
+
+
+def has_error(scores: Mapping[str, Score]) -> bool:
+    return "error" in [score.status for score in scores.values()]

@@ -11,8 +11,9 @@ from evalstream.metrics.head_to_head import contestants, fair_contests
 from evalstream.report.contents import Contents, Side, Yardstick, side_of
 from evalstream.report.crossed import SessionSorter
 from evalstream.report.paired import Crossed, Difference, Differences
-from evalstream.report.store import Match, Merged, Store, temporary_database
+from evalstream.report.store import Match, Store, temporary_database
 from evalstream.report.tallies import Durations
+from evalstream.results.merging import Merged
 
 Conclusion = Literal["better", "worse", "higher", "lower", "no_clear_difference", "too_little_data"]
 Pair = tuple[Side, Side]

@@ -1,22 +1,32 @@
 """Scoring labelled rows, and keeping count of what became of each."""
 
-import asyncio
 import heapq
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncGenerator, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from evalstream.engine.engine import Engine
+from evalstream.engine.ports import Mode, Sink, Source
 from evalstream.engine.privacy import Privacy
-from evalstream.engine.scoring import measure, score_turn
+from evalstream.engine.run import Run
 from evalstream.engine.transcript import Transcript
 from evalstream.errors import ConfigError
 from evalstream.formats.files import Row
 from evalstream.metrics.base import Metric
-from evalstream.model.conversation import Dataset, Item, metadata_of
-from evalstream.model.result import Score
+from evalstream.model.conversation import (
+    Batch,
+    Dataset,
+    Item,
+    StreamedBatch,
+    batches_of,
+    metadata_of,
+    split,
+)
+from evalstream.model.result import Kind, Result, Score, result_id
+from evalstream.model.settings import InputOptions, WorkLimits
 from evalstream.model.text import one_line
-from evalstream.model.turn import Turn
+from evalstream.model.work import Delivery
 from evalstream.report.calibration import Agreement
 
 _LABELS = dict.fromkeys(("1", "1.0", "true", "yes"), True) | dict.fromkeys(
@@ -41,14 +51,16 @@ class Disagreement:
 
 @dataclass(frozen=True)
 class _Example:
+    number: int
     source: str
-    turns: list[Turn]
-    """One turn or, for a session metric, all of a session's."""
+    last: Batch
+    """The turn that has the label: the only one or, for a session metric, the session's last."""
     label: bool
 
 
-class Calibration:
-    """One metric against the labels of some rows."""
+class Calibration(Source, Sink):
+    """One metric against the labels of some rows. It gives the engine each labelled example, and
+    takes its result."""
 
     def __init__(
         self,
@@ -70,22 +82,29 @@ class Calibration:
         self._privacy = privacy or Privacy()
         self._max_worst = worst
         self._worst: list[tuple[float, int, Disagreement]] = []
+        self._rows: Iterable[Row] = ()
+        self._examples: dict[str, _Example] = {}
+        """Those being scored, by the id of their result."""
 
-    async def read(self, rows: Iterable[Row], concurrency: int = 1) -> None:
-        examples = enumerate(self._examples(rows))
+    async def measure(self, rows: Iterable[Row], concurrency: int = 1) -> None:
+        self._rows = rows
+        self.metric.sample = 1  # Every labelled row counts, whatever production samples.
+        limits = WorkLimits(in_flight=concurrency)
+        engine = Engine([self.metric], limits=limits, privacy=self._privacy)
+        await Run(engine, self, self, Mode()).complete_and_close()
 
-        async def work() -> None:
-            for place, example in examples:
-                self._record(place, example, await self._score(example.turns))
+    async def read(self, ahead: int) -> AsyncGenerator[Delivery, None]:
+        for number, (source, item, label) in enumerate(self._labelled()):
+            batches, metadata = batches_of(item), metadata_of(item)
+            kind: Kind = "session" if isinstance(item, Dataset) else "turn"
+            # Rows may repeat an id. A namespace each keeps their results apart, and unordered.
+            ids = str(number), metadata.assistant_id, metadata.session_id, batches[0].qa_id
+            self._examples[result_id(kind, *ids)] = _Example(number, source, batches[-1], label)
+            yield Delivery([item], options=InputOptions(namespace=str(number)))
 
-        workers = [asyncio.create_task(work()) for _ in range(concurrency)]
-        try:
-            await asyncio.gather(*workers)
-        finally:
-            for worker in workers:
-                worker.cancel()
-            await asyncio.wait(workers)
-            await self.metric.aclose()
+    def write(self, result: Result) -> None:
+        if example := self._examples.pop(result.id, None):
+            self._record(example, result.session_id, result.scores[self.metric.name])
 
     @property
     def scored(self) -> int:
@@ -120,23 +139,23 @@ class Calibration:
             "disagreements": [asdict(disagreement) for disagreement in self.disagreements],
         }
 
-    def _examples(self, rows: Iterable[Row]) -> Iterator[_Example]:
-        for row in rows:
+    def _labelled(self) -> Iterator[tuple[str, Item, bool]]:
+        for row in self._rows:
             source = str(row.source)
             if row.error is not None:
                 self._leave_out("rejected", row.error.code, f"{source}: {row.error}")
             elif not row.items:
                 self._leave_out("skipped", "filtered")
             for item in row.items:
-                turns = _turns(item)
-                whole = self.metric.scope == "session"
-                for group in [turns] if whole and turns else [[turn] for turn in turns]:
-                    if (label := self._label(group[-1], source)) is not None:
-                        yield _Example(source, group, label)
+                for part in (
+                    _as_session(item) if self.metric.scope == "session" else _as_turns(item)
+                ):
+                    if (label := self._label(batches_of(part)[-1], source)) is not None:
+                        yield source, part, label
 
-    def _label(self, turn: Turn, source: str) -> bool | None:
+    def _label(self, batch: Batch, source: str) -> bool | None:
         field = self._label_field
-        given = turn.extra.get(field, turn.attributes.get(field))
+        given = (batch.model_extra or {}).get(field, batch.attributes.get(field))
         text = "" if given is None else str(given).strip().lower()
         if not text:
             self._leave_out("skipped", "no_label")
@@ -145,15 +164,7 @@ class Calibration:
             self._leave_out("rejected", "invalid_label", problem)
         return _LABELS.get(text)
 
-    async def _score(self, turns: list[Turn]) -> Score:
-        metric = self.metric
-        turns = [self._privacy.turn_for(metric, turn) for turn in turns]
-        if metric.scope == "session":
-            scores = [Score.skipped("not_applicable")] * len(turns)
-            return await measure(metric, metric.score_session, turns, scores)
-        return await score_turn(metric, turns[0])
-
-    def _record(self, place: int, example: _Example, score: Score) -> None:
+    def _record(self, example: _Example, session_id: str, score: Score) -> None:
         if score.value is None:
             detail = self._shown(str(score.details.get("detail", score.reason)))
             problem = f"{example.source}: {detail}" if score.status == "error" else None
@@ -162,10 +173,10 @@ class Calibration:
         self.agreement.add(score.value, example.label)
         if (score.value >= self.metric.threshold) == example.label:
             return
-        turn, quoted = example.turns[-1], self._privacy.include_text
+        turn, quoted = example.last, self._privacy.include_text
         disagreement = Disagreement(
             source=example.source,
-            session_id=turn.session_id,
+            session_id=session_id,
             qa_id=turn.qa_id,
             label=int(example.label),
             value=score.value,
@@ -173,7 +184,9 @@ class Calibration:
             query=self._shown(turn.query) if quoted else None,
             assistant=self._shown(turn.assistant) if quoted else None,
         )
-        heapq.heappush(self._worst, (abs(score.value - example.label), -place, disagreement))
+        heapq.heappush(
+            self._worst, (abs(score.value - example.label), -example.number, disagreement)
+        )
         if len(self._worst) > self._max_worst:
             heapq.heappop(self._worst)
 
@@ -190,12 +203,21 @@ class Calibration:
         return one_line(mask(text) if mask else text, width)
 
 
-def _turns(item: Item) -> list[Turn]:
-    metadata = metadata_of(item)
+def _as_session(item: Item) -> Iterator[Item]:
+    if batches := batches_of(item):
+        yield Dataset(**metadata_of(item).model_dump(), conversation=batches)
+
+
+def _as_turns(item: Item) -> Iterator[Item]:
+    """A session's turns each carry their history, since only the labelled ones are scored."""
     if not isinstance(item, Dataset):
-        return [Turn.of(metadata, item.batch)]
-    turns, transcript = [], Transcript()
-    for batch in item.conversation:
-        turns.append(Turn.of(metadata, batch, transcript.before(batch)))
+        yield item
+        return
+    transcript = Transcript()
+    for turn in split(item):
+        batch = turn.batch
+        history = transcript.before(batch) if batch.history is None else batch.history
         transcript.add(batch)
-    return turns
+        yield StreamedBatch(
+            metadata=turn.metadata, batch=batch.model_copy(update={"history": history})
+        )

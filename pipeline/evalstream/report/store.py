@@ -4,14 +4,14 @@ import hashlib
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
 from typing import Literal
 
 from evalstream.errors import EvalstreamError
-from evalstream.model.result import FileSource, Result, Score
+from evalstream.model.result import FileSource, Result
 from evalstream.report.contents import Contents, Side
+from evalstream.results.merging import Merged, merge
 
 Match = Literal["id", "query"]
 """What makes two results answers to the same question: session and turn ids, or the text."""
@@ -26,18 +26,6 @@ CREATE INDEX by_question ON records (session, qa, id, scored_at);
 CREATE INDEX in_conversation ON records (session, assistant, kind, event_time, position);
 """
 _IN_ORDER = "ORDER BY session, qa, id, scored_at, rowid"
-
-
-class Merged(Result):
-    """All the records of one id."""
-
-    @cached_property
-    def older_versions(self) -> list[tuple[str, Score]]:
-        """`scores` has only the newest version of each metric."""
-        return []
-
-    def every_score(self) -> list[tuple[str, Score]]:
-        return [*self.scores.items(), *self.older_versions]
 
 
 class Store:
@@ -125,7 +113,7 @@ class Store:
 
     def _merged(self, query: str, *values: object) -> Iterator[Merged]:
         for _, rows in groupby(self._database.execute(query, values), itemgetter(0)):
-            yield _merge(Merged.model_validate_json(line) for _, line in rows)
+            yield merge(line for _, line in rows)
 
 
 @contextmanager
@@ -153,30 +141,3 @@ def temporary_database() -> Iterator[sqlite3.Connection]:
 
 def time_of(result: Result) -> float:
     return (result.event_time or result.scored_at).timestamp()
-
-
-def _merge(records: Iterator[Merged]) -> Merged:
-    """Takes one id's records, oldest first. Per metric and version, the latest `ok` wins."""
-    merged = next(records)
-    scores = None
-    for record in records:
-        if scores is None:
-            scores = {(name, score.version): score for name, score in merged.scores.items()}
-        for name, score in record.scores.items():
-            known = scores.get((name, score.version))
-            if known is None or known.status != "ok" or score.status == "ok":
-                # Taken out first, so that the newest version of a metric comes last.
-                scores.pop((name, score.version), None)
-                scores[name, score.version] = score
-        if _answered(record) or not _answered(merged):
-            merged = record
-    if scores is not None:
-        merged.scores = {name: score for (name, _), score in scores.items()}
-        merged.older_versions.extend(
-            (name, score) for (name, _), score in scores.items() if merged.scores[name] is not score
-        )
-    return merged
-
-
-def _answered(result: Result) -> bool:
-    return result.runner is None or result.runner.success

@@ -10,8 +10,9 @@ from evalstream.errors import ConfigError, suggest
 from evalstream.model.result import RecordSource, Score
 from evalstream.model.text import one_line
 from evalstream.report.contents import Contents, Side, Yardstick, side_of, spelling
-from evalstream.report.store import Merged, Store, time_of
+from evalstream.report.store import Store, time_of
 from evalstream.report.tallies import Durations
+from evalstream.results.merging import Merged
 
 MOST_METRICS = 40
 MOST_ATTRIBUTES = 6

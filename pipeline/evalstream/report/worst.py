@@ -9,8 +9,9 @@ from typing import Any
 from evalstream.model.result import Score
 from evalstream.model.text import one_line
 from evalstream.report.contents import Side, Yardstick, side_of
-from evalstream.report.store import Merged, Store, time_of
+from evalstream.report.store import Store, time_of
 from evalstream.report.summary import label
+from evalstream.results.merging import Merged
 
 _MOST_ANSWERS = 1000
 _PER_LIST = 200

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import logging
 import time
-from collections.abc import AsyncGenerator, Callable, Hashable, Mapping
+from collections.abc import AsyncGenerator, Callable, Coroutine, Hashable, Mapping
 from contextlib import aclosing
 from functools import cached_property
 from itertools import count
@@ -12,6 +12,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from evalstream.engine.ports import Source
 from evalstream.errors import UnreadableError
 from evalstream.formats.decoder import Decoder
 from evalstream.formats.settings import ReadOptions, SizeLimits
@@ -43,25 +44,9 @@ class Retriever:
         """Told of each message that can't be read; the stream goes on. May be async."""
         log.warning("Skipped an unreadable message: %s", one_line(error.detail, 500))
 
-    # What follows is the engine's side.
-
-    async def _deliveries(self, ahead: int) -> AsyncGenerator[Delivery, None]:
-        """Each message, read at most `ahead` before it is asked for."""
-        numbers = count(1)
-        async with aclosing(iterate(self.load_dataset, ahead)) as items:
-            async for item in items:
-                delivery = self._decode(item, f"item {next(numbers)}")
-                delivery.items = self._at_level(delivery.items)
-                yield delivery
-
-    async def _settle(self, delivery: Delivery) -> None:
-        """Called once all of a message's results have been handed on."""
-        if delivery.error is not None:
-            await self._call(self.on_unreadable, delivery.message, delivery.error)
-
-    def _caught_up(self, partition: Hashable, waiting: bool) -> float | None:
-        """The monotonic time at which no message of the partition was left unread, if any."""
-        return time.monotonic() if waiting else None
+    def _as_source(self) -> Source:
+        """The retriever as the engine reads it."""
+        return RetrieverSource(self)
 
     @cached_property
     def _decoder(self) -> Decoder:
@@ -87,18 +72,52 @@ class Retriever:
             return items
         return [t for item in items for t in (split(item) if isinstance(item, Dataset) else [item])]
 
+
+class RetrieverSource(Source):
+    """Reads a retriever's `load_dataset`."""
+
+    def __init__(self, retriever: Retriever) -> None:
+        self._retriever = retriever
+        self._waiting = False
+        self._one_hook_at_a_time = asyncio.Lock()
+
+    def read(self, ahead: int) -> AsyncGenerator[Delivery, None]:
+        retriever, numbers = self._retriever, count(1)
+
+        def delivery_of(item: Any) -> Delivery:
+            delivery = retriever._decode(item, f"item {next(numbers)}")
+            delivery.items = retriever._at_level(delivery.items)
+            return delivery
+
+        return self._read_from(retriever.load_dataset, delivery_of, ahead)
+
+    def settle(self, delivery: Delivery) -> Coroutine[Any, Any, None] | None:
+        if delivery.error is None:
+            return None
+        return self._call(self._retriever.on_unreadable, delivery.message, delivery.error)
+
+    def caught_up_at(self, partition: Hashable) -> float | None:
+        return time.monotonic() if self._waiting else None
+
+    async def _read_from(
+        self, load: Callable[[], Items[Any]], delivery_of: Callable[[Any], Delivery], ahead: int
+    ) -> AsyncGenerator[Delivery, None]:
+        async with aclosing(iterate(load, ahead)) as messages:
+            self._waiting = True
+            async for message in messages:
+                self._waiting = False
+                yield delivery_of(message)
+                self._waiting = True
+
     async def _call(self, hook: Callable[..., Any], *arguments: Any) -> None:
-        """Call a user's hook. Blocking ones run in a thread, one at a time."""
+        """Call a user's hook. A plain one may block, so it runs in a thread."""
         if inspect.iscoroutinefunction(hook):
             await hook(*arguments)
             return
-        loop = asyncio.get_running_loop()
-        if getattr(self, "_hook_loop", None) is not loop:
-            self._hook_loop, self._hook_lock = loop, asyncio.Lock()
-        async with self._hook_lock:
-            outcome = await asyncio.to_thread(hook, *arguments)
-        if inspect.isawaitable(outcome):
-            await outcome
+        async with self._one_hook_at_a_time:
+            returned = await asyncio.to_thread(hook, *arguments)
+        if inspect.isawaitable(returned):
+            await returned
 
 
 def for_any_reader(item: Item) -> Item:

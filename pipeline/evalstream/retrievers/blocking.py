@@ -1,6 +1,7 @@
 """Reading a blocking iterator from an event loop, and an async one from blocking code."""
 
 import asyncio
+import inspect
 import threading
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterable
@@ -13,9 +14,14 @@ T = TypeVar("T")
 Items = Iterable[T] | AsyncIterable[T] | Awaitable[Iterable[T]]
 
 
-async def iterate(load: Callable[[], Items[T]], ahead: int) -> AsyncGenerator[T, None]:
-    """Yield what `load()` gives, be it a list, an iterator or an async iterator."""
-    reader = _Reader(load, ahead)
+def iterate(load: Callable[[], Items[T]], ahead: int) -> AsyncGenerator[T, None]:
+    """What `load()` gives, be it a list, an iterator or an async iterator."""
+    return load() if inspect.isasyncgenfunction(load) else _iterate_in_thread(load, ahead)
+
+
+async def _iterate_in_thread(load: Callable[[], Items[T]], ahead: int) -> AsyncGenerator[T, None]:
+    """Even calling `load` may block, so only the thread finds out what kind of thing it gives."""
+    reader = _ReadingThread(load, ahead)
     try:
         while True:
             kind, value = await reader.take()
@@ -83,7 +89,7 @@ def _run_until(loop: asyncio.AbstractEventLoop, task: asyncio.Task[None]) -> Non
         loop.run_until_complete(task)
 
 
-class _Reader:
+class _ReadingThread:
     """Calls `load` and reads it in one thread, since database cursors are tied to theirs."""
 
     def __init__(self, load: Callable[[], Items[Any]], ahead: int) -> None:

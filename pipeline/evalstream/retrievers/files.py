@@ -1,18 +1,17 @@
 """Retrievers that read files without loading them."""
 
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
-from contextlib import aclosing
 from pathlib import Path
 from typing import Any, ClassVar
 
+from evalstream.engine.ports import Source
 from evalstream.errors import UnreadableError
 from evalstream.formats.files import read_file
 from evalstream.formats.settings import FileOptions, SizeLimits
 from evalstream.model.conversation import Item, IterationLevel
 from evalstream.model.work import Delivery
 from evalstream.options import settings_from
-from evalstream.retrievers.base import Retriever, for_any_reader
-from evalstream.retrievers.blocking import iterate
+from evalstream.retrievers.base import Retriever, RetrieverSource, for_any_reader
 
 
 class FileRetriever(Retriever):
@@ -41,12 +40,9 @@ class FileRetriever(Retriever):
                 self.on_unreadable(delivery.message, delivery.error)
             yield from map(for_any_reader, delivery.items)
 
-    async def _deliveries(self, ahead: int) -> AsyncGenerator[Delivery, None]:
+    def _as_source(self) -> Source:
         overridden = type(self).load_dataset is not FileRetriever.load_dataset
-        rows = super()._deliveries(ahead) if overridden else iterate(self._rows, ahead)
-        async with aclosing(rows):
-            async for delivery in rows:
-                yield delivery
+        return RetrieverSource(self) if overridden else _RowSource(self)
 
     def _rows(self) -> Iterator[Delivery]:
         for path in self._paths:
@@ -54,6 +50,15 @@ class FileRetriever(Retriever):
                 error = row.error and UnreadableError(row.error.code, f"{row.source}: {row.error}")
                 items = self._at_level(row.items)
                 yield Delivery(items, row.source, error, row.source, size=row.size)
+
+
+class _RowSource(RetrieverSource):
+    """Reads rows, not `load_dataset`'s items, so that each keeps its file, line and size."""
+
+    _retriever: FileRetriever
+
+    def read(self, ahead: int) -> AsyncGenerator[Delivery, None]:
+        return self._read_from(self._retriever._rows, lambda row: row, ahead)
 
 
 class _StreamingRetriever(FileRetriever):

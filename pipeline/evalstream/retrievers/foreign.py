@@ -22,8 +22,8 @@ class ForeignRetriever(Retriever):
                 f"A {type(source).__name__} is not a retriever. Pass a Retriever or a list of "
                 "sessions or turns; for a file, StreamingSessionRetriever(path)."
             )
-        self._source = source
+        self._wrapped = source
 
     def load_dataset(self) -> Any:
-        load = getattr(self._source, "load_dataset", None)
-        return load() if load else self._source
+        load = getattr(self._wrapped, "load_dataset", None)
+        return load() if load else self._wrapped

@@ -1,27 +1,24 @@
 """The retriever for live sources."""
 
-import inspect
 import uuid
-from collections.abc import (
-    AsyncGenerator,
-    AsyncIterable,
-    Awaitable,
-    Callable,
-    Iterator,
-)
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Coroutine, Iterator
 from contextlib import aclosing
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 
+from evalstream.coroutines import run_at_once
+from evalstream.engine.ports import Source
 from evalstream.errors import UnreadableError
 from evalstream.formats.decoder import Decoder
 from evalstream.formats.settings import ReadOptions, SizeLimits
 from evalstream.model.conversation import Item, IterationLevel, LoneTurn
 from evalstream.model.work import Delivery
 from evalstream.options import settings_from
-from evalstream.retrievers.base import Retriever, for_any_reader, log
+from evalstream.retrievers.base import Retriever, RetrieverSource, for_any_reader, log
 from evalstream.retrievers.blocking import EitherWay, Items, iterate
+
+Ack = TypeVar("Ack", bound=Callable[..., Coroutine[Any, Any, None]])
 
 
 class QueueRetriever(Retriever):
@@ -83,63 +80,46 @@ class QueueRetriever(Retriever):
             yield from map(for_any_reader, delivery.items)
 
     async def _aitems(self, messages: AsyncIterable[Any]) -> AsyncGenerator[Item, None]:
+        reports = RetrieverSource(self)
         async with aclosing(iterate(lambda: messages, ahead=1)) as each:
             async for message in each:
                 delivery = self._read(message)
-                await super()._settle(delivery)
+                if report := reports.settle(delivery):
+                    await report
                 for item in delivery.items:
                     yield for_any_reader(item)
 
-    async def _deliveries(self, ahead: int) -> AsyncGenerator[Delivery, None]:
-        if self._loads_for_itself:
-            async with aclosing(super()._deliveries(ahead)) as deliveries:
-                async for delivery in deliveries:
-                    yield delivery
-            return
-        async with aclosing(iterate(self._consume_queue, ahead)) as messages:
-            async for message in messages:
-                yield self._read(message)
-
-    async def _settle(self, delivery: Delivery) -> None:
-        if delivery.error is not None:
-            await super()._settle(delivery)
-        if self._ack is not None:
-            await self._ack(delivery.message)
-
-    def _read(self, message: Any) -> Delivery:
-        origin = next(self._origins)
-        try:
-            payload = self.payload(message)
-        except Exception as error:
-            # Raised, it would end every run, since the queue delivers the message again.
-            code = error.code if isinstance(error, UnreadableError) else "wrong_shape"
-            detail = f"{origin}: payload() failed with {type(error).__name__}: {error}"
-            return Delivery([], message, UnreadableError(code, detail))
-        delivery = self._decode(payload, origin)
-        delivery.message = message
-        delivery.items = self._at_level(delivery.items)
-        for item in delivery.items:
-            if self.session_id and isinstance(item, LoneTurn):
-                item.metadata.session_id = self.session_id
-        return delivery
-
-    @cached_property
-    def _ack(self) -> Callable[[Any], Awaitable[None]] | None:
-        if type(self).ack is QueueRetriever.ack:
-            return None
-        if self._loads_for_itself:
+    def _as_source(self) -> Source:
+        if type(self).load_dataset is QueueRetriever.load_dataset:
+            return QueueSource(self)
+        if type(self).ack is not QueueRetriever.ack:
             log.warning(
                 "%s writes load_dataset(), so evalstream never sees its messages and can't call "
                 "ack(). Write only _consume_queue(), and payload() to reshape a message.",
                 type(self).__name__,
             )
-            return None
-        return self.ack if inspect.iscoroutinefunction(self.ack) else partial(self._call, self.ack)
+        return RetrieverSource(self)
 
-    @cached_property
-    def _loads_for_itself(self) -> bool:
-        """A subclass wrote `load_dataset`, as in Fair Forge, so the raw messages are its own."""
-        return type(self).load_dataset is not QueueRetriever.load_dataset
+    def _read(self, message: Any) -> Delivery:
+        try:
+            payload = self.payload(message)
+        except Exception as error:
+            # Raised, it would end every run, since the queue delivers the message again.
+            code = error.code if isinstance(error, UnreadableError) else "wrong_shape"
+            detail = f"{next(self._origins)}: payload() failed with {type(error).__name__}: {error}"
+            return Delivery([], message, UnreadableError(code, detail))
+        delivery = self._decode_payload(message, payload)
+        delivery.message = message
+        delivery.items = self._at_level(delivery.items)
+        if self.session_id:
+            for item in delivery.items:
+                if isinstance(item, LoneTurn):
+                    item.metadata.session_id = self.session_id
+        return delivery
+
+    def _decode_payload(self, message: Any, payload: Any) -> Delivery:
+        """A queue whose messages say where and when they were sent overrides this."""
+        return self._decode(payload, next(self._origins))
 
     @cached_property
     def _origins(self) -> Iterator[str]:
@@ -152,3 +132,36 @@ class QueueRetriever(Retriever):
         given = {"level": IterationLevel(self.iteration_level), "assistant_id": self.assistant_id}
         update = {name: value for name, value in given.items() if value}
         return Decoder(self._reading.model_copy(update=update), SizeLimits())
+
+
+def never_waits(ack: Ack) -> Ack:
+    """Marks an async `ack` that only takes a note, and so needs no task."""
+    vars(ack)["never_waits"] = True
+    return ack
+
+
+class QueueSource(RetrieverSource):
+    """Reads a QueueRetriever's raw messages, and acknowledges them."""
+
+    _retriever: QueueRetriever
+
+    def __init__(self, retriever: QueueRetriever) -> None:
+        super().__init__(retriever)
+        self._acks = type(retriever).ack is not QueueRetriever.ack
+        self._acks_at_once = hasattr(retriever.ack, "never_waits")
+
+    def read(self, ahead: int) -> AsyncGenerator[Delivery, None]:
+        return self._read_from(self._retriever._consume_queue, self._retriever._read, ahead)
+
+    def settle(self, delivery: Delivery) -> Coroutine[Any, Any, None] | None:
+        if not self._acks:
+            return super().settle(delivery)
+        if self._acks_at_once and delivery.error is None:
+            run_at_once(self._retriever.ack(delivery.message))
+            return None
+        return self._report_and_ack(delivery)
+
+    async def _report_and_ack(self, delivery: Delivery) -> None:
+        if report := super().settle(delivery):
+            await report
+        await self._call(self._retriever.ack, delivery.message)

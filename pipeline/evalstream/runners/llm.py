@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from contextvars import ContextVar
 from typing import Any
 
 from pydantic import SecretStr
@@ -14,15 +13,11 @@ from evalstream.llm.completion import ChatRequest
 from evalstream.llm.langchain import as_completer
 from evalstream.llm.settings import Provider
 from evalstream.model.conversation import ChatMessage, Dataset
-from evalstream.runners.limited import Answer, LimitedRunner, Question
+from evalstream.runners.built_in import Answer, BuiltInRunner, Question
 from evalstream.runners.outcome import Outcome
 
-# A call's attempts all run in one task. They share one request through this, so that an option
-# that the server rejected in one attempt is left out of the next.
-_ASKING: ContextVar[tuple[Question, ChatRequest] | None] = ContextVar("asking", default=None)
 
-
-class LLMRunner(LimitedRunner):
+class LLMRunner(BuiltInRunner):
     """`model` is a ChatModel, a LangChain chat model, or the name of a model at `base_url`."""
 
     def __init__(
@@ -66,10 +61,9 @@ class LLMRunner(LimitedRunner):
             await completer.aclose()
 
     async def _answer(self, question: Question) -> Answer:
-        asking = _ASKING.get()
-        if asking is None or asking[0] is not question:
-            _ASKING.set(asking := (question, ChatRequest(self._messages(question))))
-        reply = await self._completer.attempt(asking[1])
+        # Attempts share a request, so an option that the server rejects is left out of the next.
+        question.request = question.request or ChatRequest(self._messages(question))
+        reply = await self._completer.attempt(question.request)
         if len(reply.text.encode()) > self.max_reply_bytes:
             raise too_large(self.max_reply_bytes)
         # A reply that was stopped after some text is an answer: a user would have seen that text.

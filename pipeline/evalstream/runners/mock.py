@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from evalstream.runners.limited import Answer, LimitedRunner, Question
+from evalstream.runners.built_in import Answer, BuiltInRunner, Question
 
 
-class MockRunner(LimitedRunner):
+class MockRunner(BuiltInRunner):
     """Answers from a map of `qa_id` to text, for trying out a pipeline."""
 
     def __init__(self, responses: Mapping[str, str] | None = None, **options: Any) -> None:

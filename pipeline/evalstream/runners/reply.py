@@ -22,7 +22,7 @@ from evalstream.calls.json_text import encode_json
 from evalstream.calls.wordings import EventRole, role_of_event
 from evalstream.formats.paths import JsonPath
 from evalstream.model.text import mend, one_line
-from evalstream.runners.limited import Answer
+from evalstream.runners.built_in import Answer
 
 # Where a stream that has no event names says what kind each event is.
 _KIND_KEYS = ("type", "event", "object")

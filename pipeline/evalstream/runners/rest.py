@@ -17,7 +17,7 @@ from evalstream.calls.http import CONNECT_TIMEOUT, broken, open_session
 from evalstream.calls.json_text import encode_json
 from evalstream.calls.lazy import LazyClient
 from evalstream.errors import ConfigError
-from evalstream.runners.limited import Answer, LimitedRunner, Question
+from evalstream.runners.built_in import Answer, BuiltInRunner, Question
 from evalstream.runners.reply import ReplyReader
 from evalstream.runners.template import check_template, fill, fill_url
 
@@ -27,7 +27,7 @@ _CHAT_BODY = {"message": "{{query}}", "session_id": "{{session_id}}"}
 _KEEPALIVE = 1.0
 
 
-class RestAPIRunner(LimitedRunner):
+class RestAPIRunner(BuiltInRunner):
     """By default it posts `{"message", "session_id"}` to /chat, and reads `response`."""
 
     def __init__(

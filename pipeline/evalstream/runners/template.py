@@ -8,7 +8,7 @@ from urllib.parse import quote
 from evalstream.calls.json_text import encode_json
 from evalstream.errors import ConfigError, suggest
 from evalstream.model.text import mend
-from evalstream.runners.limited import Question
+from evalstream.runners.built_in import Question
 
 _PLACEHOLDER = re.compile(r"\{\{\s*([^{}\s]+)\s*\}\}")
 _NAMES = (

@@ -6,13 +6,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
-from evalstream.engine.ports import Observer, Outcome
+from evalstream.engine.ports import Disposition, Observer
 from evalstream.metrics.base import Metric
 from evalstream.metrics.head_to_head import fair_contests
 from evalstream.model.conversation import Attributes
 from evalstream.model.result import RecordSource, Result, RunnerCall, Score
 from evalstream.model.text import one_line
-from evalstream.model.work import Conversation, Delivery
+from evalstream.model.work import Delivery
 from evalstream.telemetry.counts import SCORE, Histogram
 from evalstream.telemetry.labels import OTHER, Labelled, Values
 from evalstream.telemetry.settings import TelemetryConfig
@@ -74,14 +74,14 @@ class Recorder(Observer):
         }
         self.metric_durations = defaultdict(Histogram, {m.name: Histogram() for m in metrics})
 
-    def message_done(self, delivery: Delivery, outcome: Outcome) -> None:
-        if not isinstance(delivery.source, RecordSource):
+    def message_done(self, delivery: Delivery, disposition: Disposition) -> None:
+        if not isinstance(delivery.origin, RecordSource):
             return
-        topic = delivery.source.topic
-        self.messages[topic, outcome] += 1
+        topic = delivery.origin.topic
+        self.messages[topic, disposition] += 1
         if delivery.error is not None:
             self.dead_letters[topic, delivery.error.code] += 1
-        elif outcome == "scored" and delivery.timestamp is not None:
+        elif disposition == "scored" and delivery.timestamp is not None:
             self.end_to_end[topic].observe(max(0.0, time.time() - delivery.timestamp))
 
     def result_written(self, result: Result, stale: bool) -> None:
@@ -111,24 +111,19 @@ class Recorder(Observer):
         outcome = "success" if call.success else "failure"
         self.runner_durations[call.name, outcome].observe(call.execution_time_ms / 1000)
 
-    def shadow_skipped(self, production: Conversation, shadow: str, reason: str) -> None:
-        for step in production.steps:
-            group = self._group(shadow, production.metadata.assistant_id, step.batch.attributes)
-            for name, series in group.scores["turn"].items():
-                group.shared.unscored[name, reason] += 1
-                series.statuses["skipped"] += reason != "stale"
+    def shadow_skipped(
+        self, shadow: str, production: str, attributes: Attributes, reason: str
+    ) -> None:
+        group = self._group(shadow, production, attributes)
+        for name, series in group.scores["turn"].items():
+            group.shared.unscored[name, reason] += 1
+            series.statuses["skipped"] += reason != "stale"
 
     def retry_written(self) -> None:
         self.retry_records += 1
 
     def lost(self, topic: str, offsets: int) -> None:
         self.offsets_lost[topic] += offsets
-
-    @property
-    def calls(self) -> int:
-        """Runner and metric calls that have ended: a sign of life while no result is due."""
-        histograms = (*self.runner_durations.values(), *self.metric_durations.values())
-        return sum(sum(histogram.counts) for histogram in histograms)
 
     def _group(self, assistant: str, shadow_of: str | None, attributes: Attributes) -> Group:
         values: Values = assistant, shadow_of or ""

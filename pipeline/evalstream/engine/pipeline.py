@@ -1,0 +1,376 @@
+"""One turn's way through the engine: answer, score, write, follow up. Then a session's.
+
+Each turn, session or tournament is a job: a coroutine that starts at once, in its caller's task,
+and gets a task of its own only when it has to wait. A job joins its session's queues before it
+first waits, so the queues have the order in which messages were read.
+"""
+
+import asyncio
+import time
+from collections.abc import Coroutine, Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+from evalstream.coroutines import enter_task, start_eagerly
+from evalstream.engine import records
+from evalstream.engine.capacity import Capacity, Claim
+from evalstream.engine.engine import Engine
+from evalstream.engine.order import Order
+from evalstream.engine.ports import Confirmation, Mode, Sink
+from evalstream.engine.scoring import Scorer, sampled
+from evalstream.engine.sessions import GatheredSession, Gatherer
+from evalstream.engine.settling import Settler
+from evalstream.engine.shadows import Shadows
+from evalstream.engine.tournaments import Entrants, answered
+from evalstream.engine.transcript import Transcript
+from evalstream.model.conversation import Batch, Dataset, Item, LoneTurn, metadata_of
+from evalstream.model.result import ClosedBy, Result
+from evalstream.model.settings import InputOptions
+from evalstream.model.stored import Retry
+from evalstream.model.turn import Turn
+from evalstream.model.work import Delivery, Known, Scores, SessionWork, TurnWork, has_error
+
+Job = Coroutine[Any, Any, None]
+
+# A very long session lets other work run after this many of its turns.
+_YIELD_EVERY = 64
+
+
+class Pipeline:
+    def __init__(
+        self,
+        engine: Engine,
+        mode: Mode,
+        sink: Sink,
+        gatherer: Gatherer,
+        capacity: Capacity,
+        settler: Settler,
+        tasks: asyncio.TaskGroup,
+    ) -> None:
+        self._runners, self._privacy = engine.runners, engine.privacy
+        self._observer = engine.observer
+        self._sink, self._gatherer, self._capacity = sink, gatherer, capacity
+        self._settler, self._tasks = settler, tasks
+        self._scorer = Scorer(engine.metrics, engine.privacy, engine.observer, mode)
+        self._gathers_always = mode.gather_always and self._scorer.scores_sessions
+        self._answer_order, self._result_order = Order(), Order()
+        self._runner_calls_ended = 0
+
+        self._shadows: Shadows | None = None
+        self.entrants: Entrants | None = None
+        if engine.shadows:
+            self._shadows = Shadows(
+                engine.shadows, engine.privacy, engine.observer, may_skip=mode.skip_slow_shadows
+            )
+        elif self._scorer.scores_tournaments:
+            self.entrants = Entrants(engine.limits.open_sessions)
+
+    @property
+    def calls_ended(self) -> int:
+        return self._runner_calls_ended + self._scorer.calls_ended
+
+    # What a message sets off.
+
+    async def start_message(self, delivery: Delivery, options: InputOptions) -> None:
+        """Start a message's jobs. It goes to the settler when the last of them has ended."""
+        claim = self._capacity.claim(delivery, delivery.size)
+        if delivery.retry is not None:
+            await self._start_retry(claim, delivery.retry)
+        for index, item in enumerate(delivery.items):
+            session = _work_for(item, delivery, options)
+            if options.sample < 1 and not sampled(session.key, options.sample):
+                continue
+            if isinstance(item, Dataset):
+                await self._start_whole(claim, session, _known_scores(delivery.known, session))
+            elif _is_bare_end_marker(item.batch):
+                if ended := self._gatherer.end(session, delivery.partition):
+                    self._start(claim, self._gathered_session(claim, ended))
+            elif (self._gathers_always or options.session_idle) and _has_session(item):
+                self._start_gathered(claim, session, delivery, index)
+            else:
+                self._start(claim, self._turn(claim, session, session.turns[0]))
+        self._end_job(claim)
+
+    def start_session(self, gathered: GatheredSession) -> None:
+        """Score a session that no message closed, such as one that went idle."""
+        claim = self._capacity.claim(None, gathered.size)
+        self._start(claim, self._gathered_session(claim, gathered))
+        self._end_job(claim)
+
+    def start_tournament(self, contestants: Sequence[SessionWork]) -> None:
+        claim = self._capacity.claim(None, 0)
+        self._start(claim, self._tournament(contestants, {}))
+        self._end_job(claim)
+
+    def _start_gathered(
+        self, claim: Claim, session: SessionWork, delivery: Delivery, index: int
+    ) -> None:
+        key = self._gatherer.store.new_key(delivery, index)
+        earlier, gathered = self._gatherer.add(session, key, delivery)
+        if earlier is not None:
+            self._start(claim, self._gathered_session(claim, earlier))
+        # Turns that only share a fallback id are not one conversation, so they have no history.
+        transcript = gathered.transcript if session.key == session.metadata.session_id else None
+        turn = self._turn(claim, session, session.turns[0], transcript, store_as=(gathered, key))
+        self._start(claim, turn)
+        if gathered.closed_by is not None:
+            self._start(claim, self._gathered_session(claim, gathered))
+
+    async def _start_whole(
+        self, claim: Claim, session: SessionWork, known: Scores, closed_by: ClosedBy = "complete"
+    ) -> None:
+        transcript = Transcript()
+        for number, work in enumerate(session.turns, 1):
+            self._start(claim, self._turn(claim, session, work, transcript, alone=False))
+            if number % _YIELD_EVERY == 0:
+                await asyncio.sleep(0)
+        self._start(claim, self._whole_session(claim, session, known, closed_by))
+
+    async def _start_retry(self, claim: Claim, retry: Retry) -> None:
+        sessions = [SessionWork.from_stored(stored) for stored in retry.conversations]
+        first = sessions[0]
+        first.attempt = retry.attempts + 1
+        for work in first.turns:
+            work.written = bool(work.scores) and not work.failed
+        if retry.kind == "turn":
+            self._start(claim, self._turn(claim, first, first.turns[0]))
+        elif retry.kind == "session":
+            await self._start_whole(claim, first, retry.scores, retry.closed_by or "complete")
+        else:
+            self._start(claim, self._tournament(sessions, retry.scores))
+
+    def _start(self, claim: Claim, job: Job) -> None:
+        self._capacity.add_job(claim)
+        start_eagerly(self._run_job(claim, job), self._tasks)
+
+    async def _run_job(self, claim: Claim, job: Job) -> None:
+        await job
+        self._end_job(claim)
+
+    def _end_job(self, claim: Claim) -> None:
+        self._capacity.end_job(claim)
+        if not claim.jobs:
+            self._settler.add_claim(claim)
+
+    # The jobs.
+
+    async def _turn(
+        self,
+        claim: Claim | None,
+        session: SessionWork,
+        work: TurnWork,
+        transcript: Transcript | None = None,
+        *,
+        alone: bool = True,
+        store_as: tuple[GatheredSession, str] | None = None,
+    ) -> None:
+        """`transcript` is None when the session's earlier turns are unknown. A turn that is not
+        `alone` came in a whole session, which is retried and followed up as a whole. A shadow's
+        turn has no `claim`, since its own queue bounds it."""
+        queue, runner = _queue_of(session), session.options.runner
+        place = self._result_order.join(queue)
+
+        # 1. Answer. A session's turns go one at a time, since each is the history of the next.
+        history = None
+        if runner is not None or transcript is not None:
+            answering = self._answer_order.join(queue)
+            if answering.reached is not None:
+                await self._wait_for(answering.reached, claim, then_calls=True)
+            if transcript is not None:
+                history = transcript.before(work.batch)
+            if runner is not None:
+                await self._answer(runner, work, Turn.of(session.metadata, work.batch, history))
+            if transcript is not None:
+                transcript.add(work.batch)
+            self._answer_order.leave(answering)
+
+        # 2. Score. This needs no order, so a session's turns are scored side by side.
+        turn = Turn.of(session.metadata, work.batch, history)
+        max_age = session.options.max_age
+        stale = max_age is not None and _older(work.event_time, max_age)
+        if not work.written:
+            work.scores = await self._scorer.turn(session, work, turn, stale)
+
+        # 3. Write, after the session's earlier results.
+        if place.reached is not None:
+            await self._wait_for(place.reached, claim, then_calls=False)
+        if not work.written:
+            result = self._privacy.publishable(records.turn_result(session, work), turn.context)
+            confirmation = self._sink.write(result)
+            if store_as is not None:
+                confirmation = self._gatherer.keep(*store_as, session) or confirmation
+            if alone and (work.failed or session.attempt > 1):
+                retry = records.retry_of(
+                    result, [_detached(session, turn)], finished=not work.failed
+                )
+                confirmation = self._sink.retry(retry) or confirmation
+            self._settler.add_result(result, stale, confirmation)
+
+            # 4. Follow up: hand the turn to the shadows, or enter it for a tournament.
+            if alone and (self._shadows or self.entrants):
+                self._follow_up(claim, _detached(session, turn), stale=stale, whole=False)
+        self._result_order.leave(place)
+
+    async def _answer(self, runner_name: str, work: TurnWork, turn: Turn) -> None:
+        """Fill in the answer, if it is missing."""
+        runner = self._runners.get(runner_name)
+        if runner is None or turn.answered or (work.runner_call and work.runner_call.success):
+            return
+        await enter_task()
+        answered, work.runner_call = await runner.answer(
+            work.batch,
+            turn.session_id,
+            context=turn.context,
+            system_prompt=turn.system_prompt,
+            history=turn.history,
+            attributes=turn.attributes,
+        )
+        # The turn stays the one that was asked, whatever else the runner changed.
+        work.batch = answered.model_copy(update={"qa_id": turn.qa_id, "query": turn.query})
+        work.scores = {}
+        self._runner_calls_ended += 1
+        self._observer.runner_called(work.runner_call)
+
+    async def _whole_session(
+        self, claim: Claim | None, session: SessionWork, known: Scores, closed_by: ClosedBy
+    ) -> None:
+        place = self._result_order.join(_queue_of(session))
+        if place.reached is not None:
+            await self._wait_for(place.reached, claim, then_calls=True)
+        max_age = session.options.max_age
+        stale = max_age is not None and _older(session.event_time, max_age)
+        await self._score_session(session, known, closed_by, stale)
+        self._follow_up(claim, session, stale=stale, whole=True)
+        self._result_order.leave(place)
+
+    async def _gathered_session(self, claim: Claim, gathered: GatheredSession) -> None:
+        place = self._result_order.join((*gathered.key, None))
+        if place.reached is not None:
+            await self._wait_for(place.reached, claim, then_calls=True)
+        # Turns that only share a fallback id have queues of their own, and may still be running.
+        if all_stored := self._gatherer.until_stored(gathered):
+            await self._wait_for(all_stored, claim, then_calls=True)
+        session = self._gatherer.load(gathered)
+        # A session is at least `session_idle` old by the time it closes.
+        max_age, idle = session.options.max_age, session.options.session_idle or 0
+        stale = max_age is not None and _older(session.event_time, max_age + idle)
+        known = _known_scores(gathered.known, session)
+        await self._score_session(session, known, gathered.closed_by or "idle", stale)
+        claim.closed = [*claim.closed, gathered.stored_keys]
+        self._result_order.leave(place)
+
+    async def _score_session(
+        self, session: SessionWork, known: Scores, closed_by: ClosedBy, stale: bool
+    ) -> None:
+        # A repeated turn counts once, as its latest self.
+        latest = {work.batch.qa_id: work for work in session.turns}
+        distinct = replace(session, turns=list(latest.values()))
+        scores = await self._scorer.session(distinct, known, stale)
+        result = records.session_result(distinct, scores, closed_by)
+        failed = has_error(scores) or any(work.failed for work in session.turns)
+        self._write(result, session.metadata.context, [session] if failed else [], stale)
+
+    async def _tournament(self, contestants: Sequence[SessionWork], known: Scores) -> None:
+        scores = await self._scorer.tournament(contestants, known)
+        first = contestants[0]
+        context = Turn.of(first.metadata, first.turns[0].batch).context
+        result = records.tournament_result(contestants, scores)
+        self._write(result, context, contestants if has_error(scores) else [], stale=False)
+
+    def _write(
+        self, result: Result, context: str, to_retry: Sequence[SessionWork], stale: bool
+    ) -> None:
+        confirmation: Confirmation = self._sink.write(self._privacy.publishable(result, context))
+        if to_retry:
+            confirmation = self._sink.retry(records.retry_of(result, to_retry)) or confirmation
+        self._settler.add_result(result, stale, confirmation)
+
+    def _follow_up(
+        self, claim: Claim | None, session: SessionWork, *, stale: bool, whole: bool
+    ) -> None:
+        if claim is None or session.attempt > 1:
+            return  # A shadow has no shadows of its own, and a retry has been followed up before.
+        if self.entrants is not None:
+            self.entrants.enter(claim.number, session)
+        elif self._shadows and (
+            candidates := self._shadows.begin(session, stale=stale, whole=whole)
+        ):
+            shadowing = self._shadow(self._shadows, session, candidates, whole)
+            claim.shadows = [*claim.shadows, self._tasks.create_task(shadowing)]
+
+    async def _shadow(
+        self, shadows: Shadows, production: SessionWork, candidates: list[SessionWork], whole: bool
+    ) -> None:
+        """The candidates take production's way, and then meet production in a tournament."""
+        async with asyncio.TaskGroup() as jobs:
+            for session in candidates:
+                transcript = Transcript() if whole else None
+                for work in session.turns:
+                    turn = self._turn(None, session, work, transcript, alone=not whole)
+                    start_eagerly(turn, jobs)
+                if whole:
+                    start_eagerly(self._whole_session(None, session, {}, "complete"), jobs)
+        for session in candidates:
+            shadows.end(session)
+        contestants = [each for each in (production, *candidates) if answered(each)]
+        if self._scorer.scores_tournaments and len(contestants) > 1:
+            await self._tournament(contestants, {})
+        await self._settler.until_confirmed()
+
+    async def _wait_for(
+        self, earlier: asyncio.Future[None], claim: Claim | None, *, then_calls: bool
+    ) -> None:
+        if claim is not None:
+            await self._capacity.block(claim, earlier, then_calls=then_calls)
+        else:
+            await enter_task()
+            await earlier
+
+
+def _work_for(item: Item, delivery: Delivery, options: InputOptions) -> SessionWork:
+    origin, seconds = delivery.origin, delivery.timestamp
+    sent = None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+    if isinstance(item, Dataset):
+        turns = [TurnWork(batch, origin, batch.event_time or sent) for batch in item.conversation]
+        key, event_time = item.session_id, turns[-1].event_time if turns else sent
+    else:
+        key = item.batch.qa_id if isinstance(item, LoneTurn) else item.metadata.session_id
+        event_time = item.batch.event_time or sent
+        turns = [TurnWork(item.batch, origin, event_time)]
+    session = SessionWork(metadata_of(item), turns, key, options, origin, event_time)
+    if delivery.known:
+        for work in turns:
+            if known := delivery.known.get(records.id_of("turn", session, work.batch.qa_id)):
+                work.scores, work.runner_call = known
+    return session
+
+
+def _known_scores(known: Mapping[str, Known] | None, session: SessionWork) -> Scores:
+    found = known and known.get(records.session_id_of(session))
+    return found.scores if found else {}
+
+
+def _queue_of(session: SessionWork) -> tuple[str, str, str, str | None]:
+    assistant = session.metadata.assistant_id
+    return session.options.namespace, assistant, session.key, session.shadow_of
+
+
+def _detached(session: SessionWork, turn: Turn) -> SessionWork:
+    """A single turn with its gathered history in it, to be worked on away from its session."""
+    if turn.history is session.turns[0].batch.history:
+        return session
+    return session.with_history(turn.history)
+
+
+def _older(event_time: datetime | None, max_age: float) -> bool:
+    return event_time is not None and time.time() - event_time.timestamp() > max_age
+
+
+def _is_bare_end_marker(batch: Batch) -> bool:
+    return batch.end_of_session and not batch.query and not batch.assistant
+
+
+def _has_session(item: Item) -> bool:
+    """False for a turn whose own id stands in for a session's."""
+    return not (isinstance(item, LoneTurn) and item.metadata.session_id == item.batch.qa_id)

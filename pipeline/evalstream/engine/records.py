@@ -1,0 +1,100 @@
+"""Finished work as the records that are written: results, and retries."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from evalstream.model.result import ClosedBy, Kind, Result, SessionSummary, result_id
+from evalstream.model.stored import Retry
+from evalstream.model.work import Scores, SessionWork, TurnWork
+
+
+def id_of(kind: Kind, session: SessionWork, qa_id: str | None) -> str:
+    """The result id of a turn, or of the session that begins with that turn."""
+    metadata, namespace = session.metadata, session.options.namespace
+    return result_id(
+        kind, namespace, metadata.assistant_id, metadata.session_id, qa_id, session.shadow_of
+    )
+
+
+def session_id_of(session: SessionWork) -> str:
+    return id_of("session", session, session.turns[0].batch.qa_id if session.turns else None)
+
+
+def turn_result(session: SessionWork, work: TurnWork) -> Result:
+    metadata, batch = session.metadata, work.batch
+    return Result(
+        id=id_of("turn", session, batch.qa_id),
+        kind="turn",
+        session_id=metadata.session_id,
+        assistant_id=metadata.assistant_id,
+        qa_id=batch.qa_id,
+        shadow_of=session.shadow_of,
+        query=batch.query,
+        assistant=batch.assistant,
+        language=metadata.language,
+        trace_id=batch.trace_id,
+        span_id=batch.span_id,
+        attributes=batch.attributes,
+        scores=work.scores,
+        runner=work.runner_call,
+        source=work.origin,
+        event_time=work.event_time,
+        scored_at=datetime.now(UTC),
+    )
+
+
+def session_result(session: SessionWork, scores: Scores, closed_by: ClosedBy) -> Result:
+    metadata = session.metadata
+    return Result(
+        id=session_id_of(session),
+        kind="session",
+        session_id=metadata.session_id,
+        assistant_id=metadata.assistant_id,
+        shadow_of=session.shadow_of,
+        language=metadata.language,
+        attributes={k: v for work in session.turns for k, v in work.batch.attributes.items()},
+        scores=scores,
+        clipped=session.clipped,
+        session=SessionSummary(turns=len(session.turns), closed_by=closed_by),
+        source=session.origin,
+        event_time=session.event_time,
+        scored_at=datetime.now(UTC),
+    )
+
+
+def tournament_result(contestants: Sequence[SessionWork], scores: Scores) -> Result:
+    first, shadow_of = contestants[0], contestants[-1].shadow_of
+    asked = [work.batch for work in first.turns]
+    questions = [[batch.qa_id, batch.query] for batch in asked]
+    # Shadows contest one production session. Assistants in a file share only their questions.
+    session_id = first.metadata.session_id if shadow_of else None
+    winner = next(iter(scores.values())).details.get("winner")
+    return Result(
+        id=result_id("best_of", first.options.namespace, None, session_id, questions, shadow_of),
+        kind="best_of",
+        session_id=first.metadata.session_id,
+        assistant_id=winner if isinstance(winner, str) else None,
+        qa_id=asked[0].qa_id if len(asked) == 1 else None,
+        shadow_of=shadow_of,
+        query=asked[0].query if len(asked) == 1 else None,
+        language=first.metadata.language,
+        attributes=asked[0].attributes,
+        scores=scores,
+        source=first.origin,
+        event_time=first.event_time,
+        scored_at=datetime.now(UTC),
+    )
+
+
+def retry_of(result: Result, sessions: Sequence[SessionWork], finished: bool = False) -> Retry:
+    return Retry.model_construct(
+        id=result.id,
+        kind=result.kind,
+        conversations=[session.to_stored() for session in sessions],
+        scores={} if result.kind == "turn" else result.scores,
+        closed_by=result.session.closed_by if result.session else None,
+        source=result.source,
+        attempts=sessions[0].attempt,
+        failed_at=datetime.now(UTC),
+        finished=finished,
+    )

@@ -1,0 +1,1 @@
+"""The one layer that talks to Kafka through librdkafka."""

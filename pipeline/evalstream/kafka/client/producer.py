@@ -1,0 +1,183 @@
+"""The one producer: idempotent, with one rule for size and one report for each write."""
+
+import logging
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import confluent_kafka
+from confluent_kafka import KafkaError, KafkaException
+
+from evalstream.errors import EvalstreamError
+from evalstream.kafka.client.auth import open_client, producer_config
+from evalstream.kafka.client.connection import ConnectionWatch
+from evalstream.kafka.client.errors import KafkaFailure, failure, kind_of
+from evalstream.kafka.client.threads import ClientThread
+from evalstream.kafka.settings import KafkaConfig
+from evalstream.model.stored import Headers
+
+log = logging.getLogger("evalstream")
+
+TopicLimits = Mapping[str, int | None]
+"""Each topic's `max.message.bytes`, where it is known."""
+
+_USUAL_LIMIT = 1_000_000
+# Room for the record's and the batch's own framing.
+_FRAMING = 200
+
+
+@dataclass(slots=True)
+class Write:
+    topic: str
+    key: bytes | None
+    value: bytes | None
+    shrink: Callable[["Write", int], None] | None = None
+    """Cuts the write down to a size, if the topic won't take it."""
+    headers: Headers | None = None
+    partition: int = -1
+    timestamp_ms: int = 0
+    """By default, when it is sent."""
+    context: Any = None
+    """The sender's own, to tell which write a report is about."""
+    sent_alone: bool = False
+    """Its batch was too large, and it has been sent again by itself."""
+
+    @property
+    def size(self) -> int:
+        size = len(self.key or b"") + len(self.value or b"")
+        if self.headers:
+            size += sum(len(name.encode()) + len(value) + 10 for name, value in self.headers)
+        return size
+
+
+def fit(write: Write, limits: TopicLimits) -> None:
+    """Shrink a write that is over its topic's limit, if it can be shrunk."""
+    room = (limits.get(write.topic) or _USUAL_LIMIT) - _FRAMING
+    if write.size > room and write.shrink is not None:
+        write.shrink(write, room)
+
+
+class Producer:
+    """Writes reach each partition in order. Its owner bounds how many wait, and calls `poll`.
+
+    Making one blocks while it logs in. Use it from one thread at a time.
+    """
+
+    def __init__(
+        self,
+        kafka: KafkaConfig,
+        limits: TopicLimits,
+        on_report: Callable[[Write, KafkaFailure | None], None],
+        *,
+        give_up_after: float | None,
+    ) -> None:
+        """`on_report` is told once of each write: with None when the broker has stored it.
+        A failure that may pass is retried for `give_up_after` seconds, or else without end."""
+        self.watch = ConnectionWatch(kafka)
+        self.waiting = 0
+        """Writes that have had no report yet."""
+        self._limits = limits
+        self._on_report = on_report
+        smallest = min([_USUAL_LIMIT, *filter(None, limits.values())])
+        self._settings = producer_config(kafka) | self.watch.hooks
+        self._settings |= {
+            "linger.ms": 1,
+            "message.timeout.ms": round((give_up_after or 0) * 1000),
+            "message.max.bytes": 1_000_000_000,
+            "batch.size": max(1, smallest - _FRAMING),
+            "queue.buffering.max.messages": 0,
+            "queue.buffering.max.kbytes": 2**31 - 1,
+        }
+        self._client: Any = open_client(confluent_kafka.Producer, self._settings)
+        self._single: Future[Any] | None = None
+        """A second client, which sends each write in a batch of its own."""
+        self._to_resend: list[Write] = []
+
+    def partition_count(self, topic: str, timeout: float) -> int:
+        """Blocks to ask the cluster; 0 if it doesn't answer. It also spares the topic's first
+        write a wait, and a write to a new partition a failure."""
+        with suppress(KafkaException):
+            return len(self._client.list_topics(topic, timeout=timeout).topics[topic].partitions)
+        return 0
+
+    def send(self, write: Write) -> None:
+        """Call `fit` first, on a write that can shrink."""
+        self.waiting += 1
+        if write.shrink is None and write.size > (self._limits.get(write.topic) or _USUAL_LIMIT):
+            write.sent_alone = True
+            self._reported(write, KafkaError(KafkaError.MSG_SIZE_TOO_LARGE), None)
+        else:
+            self._produce(self._client, write)
+
+    def poll(self, seconds: float = 0) -> None:
+        """Hand out the reports that have come, waiting so long for the first."""
+        self._client.poll(seconds)
+        if self._single is not None and self._single.done():
+            self._resend(self._single)
+
+    def close(self) -> None:
+        """What is still waiting is reported as `purged`. It may have arrived all the same."""
+        # Left to the garbage collector, a client may be freed on its own thread, which aborts.
+        clients = [self._client]
+        if self._single is not None and self._single.exception() is None:
+            clients.append(self._single.result())
+        for client in clients:
+            client.purge()
+            client.flush(1)
+            client.close()
+        for write in self._to_resend:
+            self._reported(write, KafkaError(KafkaError._PURGE_QUEUE), None)
+
+    def _produce(self, client: Any, write: Write) -> None:
+        report = partial(self._reported, write)
+        try:
+            client.produce(
+                *(write.topic, write.value, write.key, write.partition, report),
+                timestamp=write.timestamp_ms,
+                headers=write.headers,
+            )
+        except KafkaException as error:
+            report(error.args[0], None)
+
+    def _reported(self, write: Write, error: KafkaError | None, _: object) -> None:
+        if error is not None and kind_of(error) == "too_large" and self._may_resend(write):
+            return
+        self.waiting -= 1
+        failed = None if error is None else failure(error, "Write", write.topic, size=write.size)
+        self._on_report(write, failed)
+
+    def _may_resend(self, write: Write) -> bool:
+        """The topic's limit is lower than we knew, and the broker refused the whole batch.
+        So try the write by itself, and after that at half the size each time."""
+        if write.sent_alone:
+            before = write.size
+            if write.shrink is not None:
+                write.shrink(write, before // 2)
+            if write.size >= before:
+                return False
+        if self._single is None:
+            log.warning("Topic %r refused a batch as too large; resending singly.", write.topic)
+            settings = self._settings | {"batch.num.messages": 1}
+            opening = partial(open_client, confluent_kafka.Producer, settings)
+            thread = ClientThread()  # Logging in may block, and this may be an event loop.
+            self._single = thread.submit(opening)
+            thread.close()
+        write.sent_alone = True
+        self._to_resend.append(write)
+        return True
+
+    def _resend(self, single: Future[Any]) -> None:
+        writes, self._to_resend = self._to_resend, []
+        try:
+            client = single.result()
+        except EvalstreamError as error:
+            self._single = None
+            for write in writes:
+                self._reported(write, KafkaError(KafkaError._FAIL, str(error)), None)
+            return
+        for write in writes:
+            self._produce(client, write)
+        client.poll(0)

@@ -1,0 +1,233 @@
+"""The one reader. It reads the partitions that it is told to, and joins no group."""
+
+import ctypes
+import math
+import operator
+import sys
+import threading
+import time
+from collections.abc import Generator, Iterable, Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any
+
+import confluent_kafka
+from confluent_kafka import Consumer, KafkaError
+
+from evalstream.kafka.client.auth import consumer_config, open_client
+from evalstream.kafka.client.cluster import Cluster
+from evalstream.kafka.client.errors import failure
+from evalstream.kafka.client.record import KafkaRecord, TopicPartition
+from evalstream.kafka.settings import KafkaConfig
+
+MOST_RECORDS = 500
+"""In one `Reader.read`."""
+# librdkafka's threads fetch this far ahead, and a Reader holds as much again. It is enough that
+# scoring never waits, and little enough that a quiet partition's new record soon has its turn.
+_AHEAD_RECORDS = 2000
+_AHEAD_BYTES = 4 * 2**20
+# librdkafka adds a whole fetch to its queue, so that may be much longer than it aims for.
+_WHOLE_QUEUE = 20_000
+_REFRESH_SECONDS = 5.0
+
+
+@dataclass(slots=True)
+class Fetch:
+    """What one read gave of one partition."""
+
+    position: int
+    """The offset after it. That may be past its last record, or it may have none, because
+    transaction markers and aborted records take offsets too."""
+    records: list[KafkaRecord] = field(default_factory=list)
+    out_of_range: bool = False
+    """The partition doesn't have `position`, and gives nothing more until it is assigned anew."""
+
+
+class Reader:
+    """Sees no aborted record. Making one blocks to log in. Use it from one thread at a time."""
+
+    def __init__(self, kafka: KafkaConfig, *, skip_removed: bool = False) -> None:
+        """With `skip_removed`, an offset that retention has removed means the oldest one left."""
+        settings = {
+            "auto.offset.reset": "earliest" if skip_removed else "error",
+            "enable.partition.eof": True,
+            "check.crcs": True,
+            "queued.min.messages": _AHEAD_RECORDS,
+            "queued.max.messages.kbytes": _AHEAD_BYTES // 1000,
+            "fetch.max.bytes": _AHEAD_BYTES,
+            "max.partition.fetch.bytes": 2**18,
+            "fetch.queue.backoff.ms": 10,
+            # A fetch that waits on idle partitions holds up the busy ones on the same broker.
+            "fetch.wait.max.ms": 100,
+            "topic.metadata.refresh.interval.ms": 10_000,
+        }
+        self._consumer: Any = open_client(Consumer, consumer_config(kafka) | settings)
+        self.positions: dict[TopicPartition, int] = {}
+        """The partitions that are assigned, and the next offset of each."""
+        self._ahead: dict[TopicPartition, Fetch] = {}
+        """What is fetched and not yet read, in the order of the partitions' turns."""
+        self._records_ahead = self._bytes_ahead = 0
+
+    def assign(self, starts: Mapping[TopicPartition, int]) -> None:
+        """Read these too."""
+        if starts:
+            wanted = [confluent_kafka.TopicPartition(*name, at) for name, at in starts.items()]
+            self._consumer.incremental_assign(wanted)
+            self.positions.update(starts)
+
+    def unassign(self, names: Iterable[TopicPartition]) -> None:
+        """Stop reading these, and drop what has been fetched ahead of them."""
+        if unwanted := list(names):
+            self._consumer.incremental_unassign(
+                [confluent_kafka.TopicPartition(*n) for n in unwanted]
+            )
+            for name in unwanted:
+                del self.positions[name]
+                self._count(self._ahead.pop(name, Fetch(0)).records, -1)
+
+    def read(self, most: int = MOST_RECORDS, wait: float = 0) -> dict[TopicPartition, Fetch]:
+        """What has been fetched by now, or else what comes first within `wait` seconds.
+
+        The partitions take turns, so that one's backlog doesn't keep the others waiting. Only a
+        failure that waiting won't cure is raised: librdkafka retries the others.
+        """
+        if self._records_ahead < _AHEAD_RECORDS and self._bytes_ahead < _AHEAD_BYTES:
+            self._take_in(0 if self._ahead else wait)
+        fetches = {}
+        while self._ahead and most > 0:
+            name = next(iter(self._ahead))
+            fetch = self._ahead.pop(name)
+            if len(fetch.records) > most:
+                rest = self._ahead[name] = replace(fetch, records=fetch.records[most:])
+                fetch = Fetch(rest.records[0].offset, fetch.records[:most])
+            fetches[name], self.positions[name] = fetch, fetch.position
+            self._count(fetch.records, -1)
+            most -= len(fetch.records)
+        return fetches
+
+    def close(self) -> None:
+        self._consumer.close()
+        # glibc keeps what librdkafka's threads have freed: some 60 MB more at every rebalance.
+        if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+            trim(0)
+
+    def _take_in(self, wait: float) -> None:
+        """Move librdkafka's one queue, which has the partitions in long runs, into `_ahead`."""
+        messages = self._consumer.consume(_WHOLE_QUEUE, 0)
+        if not messages and wait and (first := self._consumer.poll(wait)) is not None:
+            messages = [first, *self._consumer.consume(_WHOLE_QUEUE, 0)]
+        records = []
+        for message in messages:
+            topic, partition = name = message.topic(), message.partition()
+            if (error := message.error()) is not None:
+                self._note(error, name, message.offset())
+                continue
+            try:
+                # Called directly, once Python has specialised the call, a bad name crashes it.
+                headers = operator.call(message.headers)
+            except (UnicodeDecodeError, SystemError):  # A header's name isn't UTF-8.
+                headers = None
+            record = KafkaRecord(
+                topic,
+                partition,
+                message.offset(),
+                message.key(),
+                message.value(),
+                [(key, value or b"") for key, value in headers] if headers else (),
+                message.timestamp()[1],
+            )
+            fetch = self._ahead.get(name) or self._begin_fetch(name)
+            fetch.records.append(record)
+            fetch.position = record.offset + 1
+            records.append(record)
+        self._count(records, +1)
+
+    def _note(self, error: KafkaError, name: TopicPartition, offset: int) -> None:
+        """The end of a partition comes as an error too."""
+        if error.code() == KafkaError._PARTITION_EOF:
+            if offset > self.positions[name]:
+                (self._ahead.get(name) or self._begin_fetch(name)).position = offset
+            return
+        failed = failure(error, "Read", name[0] or ", ".join({t for t, _ in self.positions}))
+        if failed.code == "out_of_range":
+            (self._ahead.get(name) or self._begin_fetch(name)).out_of_range = True
+        # librdkafka looks the group up, though a reader never joins it.
+        elif not failed.retriable and error.code() != KafkaError.GROUP_AUTHORIZATION_FAILED:
+            raise failed
+
+    def _begin_fetch(self, name: TopicPartition) -> Fetch:
+        return self._ahead.setdefault(name, Fetch(self.positions[name]))
+
+    def _count(self, records: list[KafkaRecord], sign: int) -> None:
+        self._records_ahead += sign * len(records)
+        self._bytes_ahead += sign * sum([len(record.value or b"") for record in records])
+
+
+def read_topics(
+    kafka: KafkaConfig,
+    topics: Iterable[str],
+    *,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    last: int | None = None,
+    only: Mapping[TopicPartition, int] | None = None,
+    follow: bool = False,
+    stop: threading.Event | None = None,
+) -> Generator[KafkaRecord, None, None]:
+    """The topics' committed records, each partition's in order.
+
+    Where to start and end is settled by this call, not by the first `next`. Reading starts at
+    the latest of the beginning, `since`, and `last` offsets before each partition's end (0 is the
+    end itself). `only` names the partitions to read, and an offset before which not to start.
+    Records timed before `since` or from `until` on are left out. Without `follow` it ends where
+    the topics ended. Setting `stop` ends it from any thread.
+    """
+    earliest = since.timestamp() if since else -math.inf
+    latest = until.timestamp() if until else math.inf
+    with Cluster(kafka) as cluster:
+        names = [name for name in cluster.partitions(topics) if only is None or name in only]
+        ends = cluster.end_offsets(names)
+        firsts = cluster.offsets_at(ends, earliest) if since else cluster.first_offsets(ends)
+    starts = {
+        name: max(
+            firsts.get(name, end), 0 if last is None else end - last, (only or {}).get(name, 0)
+        )
+        for name, end in ends.items()
+    }
+    wanted = {name: start for name, start in starts.items() if follow or start < ends[name]}
+    records = _read(kafka, wanted, None if follow else ends, stop or threading.Event())
+    return (record for record in records if earliest <= record.timestamp < latest)
+
+
+def _read(
+    kafka: KafkaConfig,
+    starts: dict[TopicPartition, int],
+    ends: dict[TopicPartition, int] | None,
+    stop: threading.Event,
+) -> Generator[KafkaRecord, None, None]:
+    if not starts:
+        return
+    topics = {topic for topic, _ in starts}
+    refresh_at = time.monotonic() + _REFRESH_SECONDS
+    cluster: Cluster | None = None  # Most reads end before they need one.
+    with ExitStack() as stack:
+        reader = stack.enter_context(closing(Reader(kafka, skip_removed=True)))
+        reader.assign(starts)
+        while reader.positions and not stop.is_set():
+            if time.monotonic() >= refresh_at:
+                # This raises if the cluster is gone, where the reader would wait for ever.
+                cluster = cluster or stack.enter_context(Cluster(kafka))
+                current = cluster.partitions(topics)
+                if ends is None:
+                    reader.assign(dict.fromkeys(current - reader.positions.keys(), 0))
+                else:
+                    cluster.end_offsets(reader.positions)
+                refresh_at = time.monotonic() + _REFRESH_SECONDS
+            for name, fetch in reader.read(wait=0.1).items():
+                end = math.inf if ends is None else ends[name]
+                for record in fetch.records:
+                    if record.offset < end and not stop.is_set():
+                        yield record
+                if fetch.position >= end:
+                    reader.unassign([name])

@@ -1,0 +1,28 @@
+"""A Kafka record, as every reader gives it."""
+
+from dataclasses import dataclass
+
+from evalstream.model.stored import Headers
+
+TopicPartition = tuple[str, int]
+
+
+@dataclass(slots=True)
+class KafkaRecord:
+    topic: str
+    partition: int
+    offset: int
+    key: bytes | None
+    value: bytes | None
+    headers: Headers = ()
+    timestamp_ms: int = -1
+    """Negative if the record has no time."""
+
+    @property
+    def timestamp(self) -> float:
+        """Seconds since 1970, or 0 if the record has no time."""
+        return max(0, self.timestamp_ms) / 1000
+
+    @property
+    def place(self) -> str:
+        return f"{self.topic}:{self.partition}:{self.offset}"

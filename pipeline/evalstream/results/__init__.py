@@ -1,0 +1,1 @@
+"""Reading results back: the one parser, and the one rule for merging repeats."""

@@ -1,0 +1,1 @@
+"""The worker: the only importer of Faust and aiokafka."""

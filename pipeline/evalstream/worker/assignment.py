@@ -1,0 +1,227 @@
+"""The work on one set of partitions, from when the group gives them until it takes them back.
+
+Nothing outlives an assignment: not a ledger, a session, a call or an unsent result.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from evalstream.config.keys import Config
+from evalstream.engine.engine import Engine
+from evalstream.engine.ports import LIVE
+from evalstream.engine.run import Run
+from evalstream.kafka.client.async_producer import AsyncProducer
+from evalstream.kafka.client.errors import KafkaFailure, persist
+from evalstream.kafka.client.producer import TopicLimits
+from evalstream.kafka.client.record import TopicPartition
+from evalstream.kafka.inputs import Input
+from evalstream.kafka.outputs import Outputs
+from evalstream.kafka.partitions import Partitions
+from evalstream.telemetry.health import Health
+from evalstream.telemetry.recorder import Recorder
+from evalstream.worker.changelog import Changelog
+from evalstream.worker.faust_internals import FaustMember
+from evalstream.worker.recovery import Recovery
+from evalstream.worker.retriever import StreamRetriever
+
+log = logging.getLogger("evalstream")
+
+_COMMIT_SECONDS = 1.0
+_WAITS = ("opening", "broker", "topic", "fetch", "commit", "results", "calls")
+
+
+@dataclass(frozen=True)
+class WorkerParts:
+    """What every assignment of a worker uses."""
+
+    config: Config
+    engine: Engine
+    recorder: Recorder
+    health: Health
+    longest_call: float
+    """Seconds that a judge, a runner or a metric may rightly take."""
+    inputs: Mapping[str, Input]
+    topic_limits: TopicLimits
+
+
+class Assignment:
+    def __init__(
+        self,
+        parts: WorkerParts,
+        member: FaustMember,
+        names: Collection[TopicPartition],
+        stream: Any,
+    ) -> None:
+        """`stream` is the Faust agent's. Fetched batches go into its channel, and the engine's
+        retriever takes them out."""
+        config, recorder = parts.config, parts.recorder
+        self._parts, self._kafka, self._health = parts, config.kafka, parts.health
+        self._member, self._names, self._channel = member, sorted(names), stream.channel
+        self.partitions = Partitions(member, config.kafka, config.limits.window, recorder.lost)
+        self._producer = AsyncProducer(
+            config.kafka, parts.topic_limits, self.partitions.has_backlog
+        )
+        self._changelog = Changelog(config.kafka.group_id, self._producer)
+        outputs = Outputs(config.outputs, self._producer, recorder.retry_written)
+        retriever = StreamRetriever(stream, parts.inputs, self.partitions, outputs)
+        self.run = Run(parts.engine, retriever._as_source(), outputs, LIVE, store=self._changelog)
+        self._ending = asyncio.Event()
+
+    def end(self) -> None:
+        """Stop intake. `work` then drains, commits and returns."""
+        self._ending.set()
+        self.partitions.revoke()
+
+    async def work(self) -> None:
+        try:
+            await self._until_ending(self._open())
+            if not self._ending.is_set():
+                await self._score()
+        finally:
+            self._producer.close()
+            await self.partitions.close()
+            for wait in _WAITS:
+                self._health.done(wait)
+
+    async def _open(self) -> None:
+        self._health.unready = "finding its offsets and restoring sessions"
+        self._health.waiting("opening", "the worker has been finding its offsets and sessions")
+        await asyncio.gather(self._producer.connect(), self.partitions.open(self._names))
+        gatherer, partitions = self.run.gatherer, self.partitions.all.values()
+        recovery = Recovery(
+            self._kafka, self._member, self._health, self._producer, self._changelog, gatherer
+        )
+        for entry in self._parts.config.inputs:
+            own = [each for each in partitions if each.name[0] == entry.topic]
+            if own and entry.session_idle is not None:
+                await recovery.restore(entry, own)
+        self._health.done("opening")
+        self._health.unready = None
+        backlog, sessions = sum(each.lag()[0] for each in partitions), gatherer.open_sessions
+        log.info(
+            "Reading %d partitions, with a backlog of %s messages%s.",
+            *(
+                len(self._names),
+                f"{backlog:,}",
+                f" and {sessions:,} open sessions" * bool(sessions),
+            ),
+        )
+
+    async def _score(self) -> None:
+        chores = (self._commit_regularly, self._measure_regularly, self._watch_progress)
+        tasks = [asyncio.create_task(work()) for work in (self.run.complete, *chores)]
+        try:
+            await self._until_ending(self._fetch(), *tasks)
+            self._health.done("fetch")
+            await self._drain(tasks)
+        finally:
+            for task in tasks:
+                task.cancel()
+                task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+            await asyncio.wait(tasks, timeout=2)
+            if not self._member.evicted:
+                await self._commit_at_last()
+
+    async def _drain(self, tasks: list[asyncio.Task[None]]) -> None:
+        capacity = self.run.capacity
+        if self._member.evicted:
+            log.warning(
+                "Kafka heard nothing from this worker in time, and gave its partitions away. "
+                "Dropping %d messages in flight, which will be read again.",
+                capacity.claims,
+            )
+            return
+        if self._channel.empty():
+            await self._channel.put([])  # The retriever may be waiting, and must see the end.
+        drain = self._kafka.drain_timeout
+        done, _ = await asyncio.wait(tasks, timeout=drain, return_when=asyncio.FIRST_COMPLETED)
+        for task in done:
+            task.result()
+        if not done and capacity.claims:
+            log.warning(
+                "%d messages outlasted kafka.drain_timeout, and will be read again.",
+                capacity.claims,
+            )
+
+    async def _commit_at_last(self) -> None:
+        """Whatever went wrong, the finished prefix is safe to commit."""
+        with suppress(KafkaFailure, TimeoutError):
+            async with asyncio.timeout(5):
+                await self._commit()
+                await self._producer.flush()
+        ledgers = [each.ledger for each in self.partitions.all.values()]
+        if finished := sum(ledger.checkpoint()[1] for ledger in ledgers):
+            log.warning(
+                "The last commit failed, so %d finished messages will be read again.", finished
+            )
+
+    async def _until_ending(self, work: Awaitable[None], *others: asyncio.Task[None]) -> None:
+        """Do `work` until it is done or the assignment ends. Raise if it or another task fails."""
+        own = [asyncio.ensure_future(work), asyncio.create_task(self._ending.wait())]
+        try:
+            done, _ = await asyncio.wait([*own, *others], return_when=asyncio.FIRST_COMPLETED)
+            for task in done:
+                task.result()
+        finally:
+            for task in own:
+                task.cancel()
+
+    async def _fetch(self) -> None:
+        while self._names:
+            batches = await self.partitions.fetch()
+            if batches or not self.partitions.has_unfetched():
+                self._health.done("fetch")
+            else:
+                self._health.waiting("fetch", "messages have been waiting that Kafka won't give")
+            if batches:
+                await self._channel.put(batches)
+        await self._ending.wait()
+
+    async def _commit_regularly(self) -> None:
+        while True:
+            await self.partitions.until_commit_due(_COMMIT_SECONDS)
+            self._health.waiting("commit", "offsets could not be committed")
+            await persist(self._commit)
+            self._health.done("commit")
+
+    async def _commit(self) -> None:
+        await self.partitions.commit()
+        offsets = {name: each.ledger.committed for name, each in self.partitions.all.items()}
+        self._changelog.committed(offsets)
+
+    async def _measure_regularly(self) -> None:
+        silent = f"Kafka at {self._kafka.bootstrap_servers} has not answered"
+        while True:
+            self._health.waiting("broker", silent)
+            await persist(self.partitions.measure)
+            self._health.done("broker")
+            inputs = self._parts.inputs
+            if gone := [topic for topic in inputs if not await self._member.partitions_of(topic)]:
+                self._health.waiting("topic", f"the input topic {gone[0]!r} has been missing")
+            else:
+                self._health.done("topic")
+            await asyncio.sleep(1)
+
+    async def _watch_progress(self) -> None:
+        producer, health, pipeline = self._producer, self._health, self.run.pipeline
+        while True:
+            confirmed, calls = producer.confirmed, pipeline.calls_ended
+            await asyncio.sleep(0.5)
+            if producer.failure is not None:  # No message waits for a changelog's deletions.
+                raise producer.failure
+            if producer.confirmed != confirmed:
+                producer.watch.forget()
+            if producer.confirmed != confirmed or not producer.waiting:
+                health.done("results")
+            else:
+                cause = producer.watch.cause or "Check the output topics."
+                health.waiting("results", f"Kafka has confirmed no result. {cause}")
+            busy = producer.confirmed != confirmed or pipeline.calls_ended != calls
+            if busy or not self.run.capacity.claims:
+                health.done("calls")
+            else:
+                health.waiting("calls", "no call has ended", grace=self._parts.longest_call)

@@ -1,0 +1,136 @@
+"""Open sessions' turns in memory, and the changelog topic that brings them back.
+
+An entry is one scored turn, keyed by its place in the input. After a crash, entries below the
+committed offset are restored and the rest are read again, so every turn counts once.
+
+A worker that has lost a partition may not know it yet, and write turns of a session that its
+successor has closed. So each key also names its writer, and each commit lists the partition's
+latest writers and the offsets where they took over. Kafka refuses a former owner's commit, so
+that list tells whose entry for an offset counts.
+"""
+
+import asyncio
+import hashlib
+import re
+import secrets
+from collections.abc import Iterable, Mapping, Sequence
+
+from evalstream.engine.ports import TurnStore
+from evalstream.kafka.client.async_producer import AsyncProducer
+from evalstream.kafka.client.group import Commit
+from evalstream.kafka.client.producer import Write
+from evalstream.kafka.client.record import KafkaRecord, TopicPartition
+from evalstream.kafka.shrinking import shrink_json
+from evalstream.model.work import Delivery
+
+_WRITERS_LISTED = 32
+_KEY = re.compile(r"[\w.-]+:\d+:\d+:\d+:\w+", re.ASCII)
+
+
+def changelog_topic(group: str, topic: str) -> str:
+    name = f"{group}-{topic}"
+    legal = re.sub(r"[^a-zA-Z0-9._-]", "_", name)
+    if legal != name or len(name) > 239:
+        # A group's name may be any text, and a topic's only 249 of those characters.
+        legal = f"{legal[:230]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    return f"{legal}-changelog"
+
+
+class Changelog(TurnStore):
+    """Serves one assignment."""
+
+    def __init__(self, group: str, producer: AsyncProducer) -> None:
+        super().__init__()
+        self._group = group
+        self._producer = producer
+        self._writer = secrets.token_hex(4)
+        self._closed: list[Sequence[str]] = []
+
+    def new_key(self, delivery: Delivery, index: int) -> str:
+        return f"{delivery.origin}:{index}:{self._writer}"
+
+    def put(self, key: str, turn: bytes) -> asyncio.Future[None]:
+        write = self._write(key, turn)
+        confirmation = self._producer.send(write)
+        # Clipped, if it had to be, so that memory holds what a recovery would find.
+        super().put(key, write.value or turn)
+        return confirmation
+
+    def drop(self, keys: Sequence[str]) -> None:
+        super().drop(keys)
+        self._closed.append(keys)
+
+    def apply(self, topic: str, changes: Iterable[KafkaRecord]) -> None:
+        """Take in records of an input's changelog. Raises ValueError for one that isn't ours."""
+        for change in changes:
+            key = (change.key or b"").decode()
+            if change.value is None:
+                self._turns.pop(key, None)
+            elif _KEY.fullmatch(key) and _place(key)[:2] == (topic, change.partition):
+                self._turns[key] = change.value
+            else:
+                raise ValueError(key)
+
+    def take_over(
+        self, commits: Mapping[TopicPartition, Commit]
+    ) -> dict[TopicPartition, list[str]]:
+        """Each partition's keys that count, in order, given its commit. Its others are deleted."""
+        keys: dict[TopicPartition, list[str]] = {name: [] for name in commits}
+        writers = {name: _writers(commit.note) for name, commit in commits.items()}
+        for place, key in sorted((_place(key), key) for key in self._turns):
+            name, (offset, _, writer) = place[:2], place[2:]
+            if name not in commits:
+                continue
+            if offset < commits[name].offset and _owned(writer, offset, writers[name]):
+                keys[name].append(key)
+            else:
+                del self._turns[key]
+                self._delete([key])
+        return keys
+
+    def note(self, offset: int, earlier: str) -> str:
+        """What to commit beside the offsets of a partition that was taken over at `offset`."""
+        writers = [(self._writer, offset), *_writers(earlier)][:_WRITERS_LISTED]
+        return " ".join(f"{writer}@{start}" for writer, start in writers)
+
+    def committed(self, offsets: Mapping[TopicPartition, int]) -> None:
+        """Delete from the topic the closed sessions whose last turn is now committed. Until then,
+        a crash would read that turn again, and would need the others."""
+        waiting, self._closed = self._closed, []
+        for keys in waiting:
+            topic, partition, offset, *_ = _place(keys[-1])
+            if offset < offsets[topic, partition]:
+                self._delete(keys)
+            else:
+                self._closed.append(keys)
+
+    def _delete(self, keys: Sequence[str]) -> None:
+        for key in keys:
+            self._producer.send(self._write(key, None))
+
+    def _write(self, key: str, value: bytes | None) -> Write:
+        topic, partition, *_ = _place(key)
+        changelog, shrink = changelog_topic(self._group, topic), shrink_json if value else None
+        return Write(changelog, key.encode(), value, shrink, partition=partition)
+
+
+def _place(key: str) -> tuple[str, int, int, int, str]:
+    topic, partition, offset, index, writer = key.split(":")
+    return topic, int(partition), int(offset), int(index), writer
+
+
+def _writers(note: str) -> list[tuple[str, int]]:
+    """The writers that a commit's note lists, the latest first, each with the offset where it took
+    over. A tool that resets offsets leaves no note, and then every writer's entries count."""
+    return [(writer, int(start)) for writer, start in re.findall(r"(\w+)@(\d+)", note)]
+
+
+def _owned(writer: str, offset: int, writers: Sequence[tuple[str, int]]) -> bool:
+    """Whether a writer still owned the partition at an offset. It didn't if a later writer took
+    over at that offset or before it, since that one has read the message again."""
+    for listed, start in writers:
+        if listed == writer:
+            break
+        if start <= offset:
+            return False
+    return True

@@ -1,0 +1,81 @@
+"""The `QueueRetriever` whose queue is the Faust agent's stream."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncGenerator, AsyncIterable, Hashable, Mapping
+from contextlib import aclosing
+from typing import Any
+
+from evalstream.errors import UnreadableError
+from evalstream.kafka.inputs import Input
+from evalstream.kafka.outputs import Outputs
+from evalstream.kafka.partitions import Partitions, RecordBatch
+from evalstream.kafka.retriever import TopicMessage, TopicRetriever
+from evalstream.model.conversation import IterationLevel
+from evalstream.model.text import one_line
+from evalstream.retrievers.queue import QueueSource
+
+log = logging.getLogger("evalstream")
+
+Stream = AsyncIterable[list[RecordBatch]]
+
+_WARN_EVERY = 60
+
+
+class StreamRetriever(TopicRetriever):
+    """Serves one assignment. It ends at the first item of the stream after `partitions.revoke`."""
+
+    def __init__(
+        self, stream: Stream, inputs: Mapping[str, Input], partitions: Partitions, outputs: Outputs
+    ) -> None:
+        super().__init__(inputs)
+        self._stream = stream
+        self._partitions = partitions
+        self._outputs = outputs
+        self._warned: dict[tuple[str, str], float] = {}
+
+    @property
+    def iteration_level(self) -> IterationLevel:
+        """Whole sessions stay whole. Each input checks its own level."""
+        return IterationLevel.STREAM_SESSIONS
+
+    async def _fetched(self) -> AsyncGenerator[list[RecordBatch], None]:
+        # The stream outlives the assignment. Batches that an earlier one left in it do no harm,
+        # since their partitions are marked as revoked.
+        items: Any = aiter(self._stream)
+        async with aclosing(items):
+            async for batches in items:
+                if self._partitions.revoked:
+                    return
+                yield batches
+
+    async def on_unreadable(self, message: TopicMessage, error: UnreadableError) -> None:
+        record = message.record
+        await asyncio.shield(self._outputs.dead_letter(record, error))
+        kind, now = (record.topic, error.code), time.monotonic()
+        if now - self._warned.get(kind, -_WARN_EVERY) >= _WARN_EVERY:
+            self._warned[kind] = now
+            log.warning(
+                "%s became a dead letter (%s): %s Others like it go unlogged for a minute.",
+                *(record.place, error.code, one_line(error.detail, 500)),
+            )
+
+    def _as_source(self) -> QueueSource:
+        return _AssignmentSource(self, self._partitions)
+
+
+class _AssignmentSource(QueueSource):
+    def __init__(self, retriever: StreamRetriever, partitions: Partitions) -> None:
+        super().__init__(retriever)
+        self._partitions = partitions
+
+    def caught_up_at(self, partition: Hashable) -> float | None:
+        """By the partition's end offset. An empty stream may only mean that Kafka is down."""
+        name: Any = partition
+        return self._partitions.all[name].caught_up_at
+
+    @property
+    def exhausted(self) -> bool:
+        """A topic never ends. The partition's next owner carries its open sessions on."""
+        return False
