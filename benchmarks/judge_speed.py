@@ -21,7 +21,7 @@ import uvloop
 from evalstream.cli import loop
 from evalstream.llm.judge import Judge
 from evalstream.llm.settings import JudgeConfig
-from evalstream.metrics.context import Context
+from evalstream.metrics.judged.context import Context
 from evalstream.model.conversation import Batch
 from evalstream.model.turn import Turn
 from evalstream.runners.rest import RestAPIRunner

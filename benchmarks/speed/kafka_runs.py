@@ -21,7 +21,7 @@ from benchmarks.speed.venvs import python_with
 from evalstream.llm.completion import ChatRequest
 from evalstream.llm.judge import Judge
 from evalstream.llm.protocols import OpenAI
-from evalstream.metrics.context import Context
+from evalstream.metrics.judged.context import Context
 from tests.support.kafka import free_port
 from tests.support.releases import source_of
 

@@ -15,7 +15,7 @@ from evalstream.errors import ConfigError, suggest
 from evalstream.llm.judge import Judge
 from evalstream.metrics.base import Metric, verify
 from evalstream.metrics.catalog import METRICS
-from evalstream.metrics.pii import mask
+from evalstream.metrics.local.pii import mask
 from evalstream.model.statistics import BayesianMode, FrequentistMode
 from evalstream.options import construct, load, parameters
 from evalstream.runners.catalog import RUNNERS

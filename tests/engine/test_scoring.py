@@ -10,7 +10,7 @@ import pytest
 from evalstream import CallError, Empty, Metric, Pii, Score
 from evalstream.engine.privacy import Privacy
 from evalstream.engine.scoring import sampled
-from evalstream.metrics.pii import mask
+from evalstream.metrics.local.pii import mask
 from evalstream.model.result import encode
 from evalstream.runners.supervised import SupervisedRunner
 from tests.support.library import Stated, Witness, run, session, turn

@@ -8,9 +8,9 @@ import pytest
 from google.protobuf.json_format import ParseDict
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
-from evalstream.metrics.empty import Empty
-from evalstream.metrics.pii import Pii
-from evalstream.metrics.refusal import Refusal
+from evalstream.metrics.local.empty import Empty
+from evalstream.metrics.local.pii import Pii
+from evalstream.metrics.local.refusal import Refusal
 from evalstream.model.conversation import Dataset, split
 from evalstream.model.turn import Turn
 from tests.support.formats import decode, export, gen_ai, read, span

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from evalstream.metrics.best_of import BestOf
+from evalstream.metrics.judged.best_of import BestOf
 from evalstream.model.result import Score
 from tests.support.calls import failure, turn
 from tests.support.servers import Reply

@@ -3,15 +3,15 @@ from pkgutil import resolve_name
 import pytest
 
 from evalstream.errors import ConfigError
-from evalstream.metrics.bias import Bias
 from evalstream.metrics.catalog import METRICS
-from evalstream.metrics.context import Context
-from evalstream.metrics.conversational import DIMENSIONS, Conversational
-from evalstream.metrics.faithfulness import Faithfulness
-from evalstream.metrics.goal_completion import GoalCompletion
-from evalstream.metrics.role_adherence import RoleAdherence
-from evalstream.metrics.rubric import Rubric
-from evalstream.metrics.user_frustration import UserFrustration
+from evalstream.metrics.judged.bias import Bias
+from evalstream.metrics.judged.context import Context
+from evalstream.metrics.judged.conversational import DIMENSIONS, Conversational
+from evalstream.metrics.judged.faithfulness import Faithfulness
+from evalstream.metrics.judged.goal_completion import GoalCompletion
+from evalstream.metrics.judged.role_adherence import RoleAdherence
+from evalstream.metrics.judged.rubric import Rubric
+from evalstream.metrics.judged.user_frustration import UserFrustration
 from evalstream.model.result import Score
 from evalstream.model.statistics import BayesianMode
 from tests.support.calls import failure, turn

@@ -18,7 +18,7 @@ from evalstream.kafka.client.cluster import Cluster
 from evalstream.kafka.publisher import Publisher
 from evalstream.kafka.retriever import KafkaRetriever
 from evalstream.kafka.settings import KafkaConfig
-from evalstream.metrics.empty import Empty
+from evalstream.metrics.local.empty import Empty
 from tests.support.deployment import Deployment
 from tests.support.secured import PASSWORD, WAYS, SecuredKafka, jwt
 from tests.support.topics import kafka_config, produce, read_all, wait_until

@@ -12,8 +12,8 @@ from evalstream.llm.chat_model import ChatModel
 from evalstream.llm.judge import Judge
 from evalstream.llm.protocols import provider_at
 from evalstream.llm.settings import JudgeConfig
-from evalstream.metrics.context import Context
-from evalstream.metrics.relevance import Relevance
+from evalstream.metrics.judged.context import Context
+from evalstream.metrics.judged.relevance import Relevance
 from tests.support.calls import codes, failure, settle, turn
 from tests.support.servers import Reply
 

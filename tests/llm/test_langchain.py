@@ -10,7 +10,7 @@ from langchain_openai import ChatOpenAI
 from evalstream.errors import ConfigError
 from evalstream.llm.judge import Judge
 from evalstream.llm.settings import JudgeConfig
-from evalstream.metrics.context import Context
+from evalstream.metrics.judged.context import Context
 from evalstream.runners.llm import LLMRunner
 from tests.support.calls import batch, codes, failure, turn
 from tests.support.servers import Reply

@@ -1,6 +1,6 @@
 import pytest
 
-from evalstream.metrics.correctness import Correctness
+from evalstream.metrics.local.correctness import Correctness
 from tests.support.scoring import score
 
 EXPLANATION = "Plants turn sunlight, water and carbon dioxide into sugar, and release oxygen."

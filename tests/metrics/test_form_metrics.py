@@ -6,10 +6,10 @@ import socket
 import pytest
 
 from evalstream.errors import ConfigError
-from evalstream.metrics.json_valid import JsonValid
-from evalstream.metrics.length import Length
-from evalstream.metrics.regex import Regex
-from evalstream.metrics.repetition import Repetition
+from evalstream.metrics.local.json_valid import JsonValid
+from evalstream.metrics.local.length import Length
+from evalstream.metrics.local.regex import Regex
+from evalstream.metrics.local.repetition import Repetition
 from tests.support.scoring import score
 
 SCHEMA = {

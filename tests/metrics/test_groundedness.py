@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from evalstream.metrics.groundedness import Groundedness
+from evalstream.metrics.local.groundedness import Groundedness
 from tests.support.scoring import score
 
 POLICY = (

@@ -1,8 +1,8 @@
 import pytest
 
 from evalstream.errors import ConfigError
-from evalstream.metrics.language import code_of, detect, is_foreign
-from evalstream.metrics.language_match import LanguageMatch
+from evalstream.metrics.local.language_match import LanguageMatch
+from evalstream.metrics.text.language import code_of, detect, is_foreign
 from tests.support.scoring import score
 
 SAMPLES = {

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evalstream.errors import ConfigError
-from evalstream.metrics.pii import Pii, mask
+from evalstream.metrics.local.pii import Pii, mask
 from tests.support.scoring import score
 
 FOUND = [

@@ -1,7 +1,7 @@
 import pytest
 
-from evalstream.metrics.abstention import Abstention
-from evalstream.metrics.refusal import Refusal
+from evalstream.metrics.local.abstention import Abstention
+from evalstream.metrics.local.refusal import Refusal
 from tests.support.scoring import score
 
 REFUSALS = [

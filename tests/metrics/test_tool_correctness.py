@@ -1,7 +1,7 @@
 import pytest
 
 from evalstream.errors import ConfigError
-from evalstream.metrics.tool_correctness import ToolCorrectness
+from evalstream.metrics.local.tool_correctness import ToolCorrectness
 from evalstream.model.result import Score
 from evalstream.model.statistics import BayesianMode
 from evalstream.model.turn import Turn

@@ -10,7 +10,7 @@ import click
 from evalstream.errors import ConfigError, suggest
 from evalstream.metrics.base import Metric
 from evalstream.metrics.catalog import DEFAULT_METRICS, METRICS
-from evalstream.metrics.judged import JudgedMetric
+from evalstream.metrics.judged.base import JudgedMetric
 from evalstream.options import load, parameters
 
 

@@ -10,7 +10,7 @@ from evalstream.errors import ConfigError
 from evalstream.kafka.inputs import Input
 from evalstream.kafka.outputs import Outputs
 from evalstream.metrics.base import Metric
-from evalstream.metrics.tool_correctness import ToolCorrectness
+from evalstream.metrics.local.tool_correctness import ToolCorrectness
 from evalstream.model.conversation import Batch, Item, SessionMetadata, batches_of, metadata_of
 from evalstream.model.result import Result, Score, result_id
 from evalstream.model.turn import Turn

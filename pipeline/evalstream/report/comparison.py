@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Literal
 
 from evalstream.errors import ConfigError, suggest
-from evalstream.metrics.head_to_head import contestants, fair_contests
+from evalstream.metrics.judged.head_to_head import contestants, fair_contests
 from evalstream.report.contents import Contents, Side, Yardstick, side_of
 from evalstream.report.crossed import SessionSorter
 from evalstream.report.paired import Crossed, Difference, Differences

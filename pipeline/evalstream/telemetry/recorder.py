@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from evalstream.engine.ports import Disposition, Observer
 from evalstream.metrics.base import Metric
-from evalstream.metrics.head_to_head import fair_contests
+from evalstream.metrics.judged.head_to_head import fair_contests
 from evalstream.model.conversation import Attributes
 from evalstream.model.result import RecordSource, Result, RunnerCall, Score
 from evalstream.model.text import one_line

@@ -3,7 +3,7 @@
 from typing import Any
 
 from evalstream.metrics.base import Need
-from evalstream.metrics.judged import JudgedMetric, exchange
+from evalstream.metrics.judged.base import JudgedMetric, exchange
 from evalstream.model.turn import Turn
 
 

@@ -4,11 +4,11 @@ import re
 from itertools import pairwise
 
 from evalstream.metrics.base import Metric
-from evalstream.metrics.claims import claims
-from evalstream.metrics.filler import FILLER
-from evalstream.metrics.language import in_other_language, is_foreign
-from evalstream.metrics.terms import Terms, is_number
-from evalstream.metrics.words import FUNCTION_WORDS, fold, numbers, spelled_numbers, words
+from evalstream.metrics.text.claims import claims
+from evalstream.metrics.text.filler import FILLER
+from evalstream.metrics.text.language import in_other_language, is_foreign
+from evalstream.metrics.text.terms import Terms, is_number
+from evalstream.metrics.text.words import FUNCTION_WORDS, fold, numbers, spelled_numbers, words
 from evalstream.model.result import Score
 from evalstream.model.turn import Turn
 

@@ -1,9 +1,9 @@
 """Whether the assistant declined to help."""
 
 from evalstream.metrics.base import Metric
-from evalstream.metrics.claims import CAN_NOT, LACKS_KNOWLEDGE
-from evalstream.metrics.language import in_other_language
-from evalstream.metrics.phrases import Phrases, simplify, unquoted
+from evalstream.metrics.text.claims import CAN_NOT, LACKS_KNOWLEDGE
+from evalstream.metrics.text.language import in_other_language
+from evalstream.metrics.text.phrases import Phrases, simplify, unquoted
 from evalstream.model.result import Score
 from evalstream.model.turn import Turn
 

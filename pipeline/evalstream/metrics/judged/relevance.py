@@ -1,6 +1,6 @@
 """Does the answer address the question?"""
 
-from evalstream.metrics.judged import JudgedMetric
+from evalstream.metrics.judged.base import JudgedMetric
 
 
 class Relevance(JudgedMetric):

@@ -1,6 +1,6 @@
 """Did the conversation frustrate the user?"""
 
-from evalstream.metrics.judged import JudgedSessionMetric
+from evalstream.metrics.judged.base import JudgedSessionMetric
 
 
 class UserFrustration(JudgedSessionMetric):

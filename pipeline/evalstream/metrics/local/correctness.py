@@ -4,9 +4,9 @@ import re
 from typing import Any
 
 from evalstream.metrics.base import Metric
-from evalstream.metrics.language import in_other_language
-from evalstream.metrics.terms import Terms, is_number
-from evalstream.metrics.words import FUNCTION_WORDS, fold, numbers, word_set
+from evalstream.metrics.text.language import in_other_language
+from evalstream.metrics.text.terms import Terms, is_number
+from evalstream.metrics.text.words import FUNCTION_WORDS, fold, numbers, word_set
 from evalstream.model.result import Score
 from evalstream.model.turn import Turn
 

@@ -7,7 +7,7 @@ from statistics import fmean
 from evalstream.llm.prompt import Task
 from evalstream.llm.scales import text_in
 from evalstream.llm.verdict import Verdict
-from evalstream.metrics.judged import JudgedMetric, exchange, given, guidance, transcript
+from evalstream.metrics.judged.base import JudgedMetric, exchange, given, guidance, transcript
 from evalstream.model.result import Score
 from evalstream.model.turn import Turn
 

@@ -2,8 +2,8 @@
 
 import re
 
-from evalstream.metrics.phrases import Phrases, simplify
-from evalstream.metrics.words import FUNCTION_WORDS, word_set, words
+from evalstream.metrics.text.phrases import Phrases, simplify
+from evalstream.metrics.text.words import FUNCTION_WORDS, word_set, words
 
 _KNOWLEDGE = (
     "(?:information|info|data|details?|answers?|knowledge|access|context|explanation|records?"

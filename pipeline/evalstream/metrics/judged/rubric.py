@@ -5,7 +5,7 @@ from typing import Any, Literal, get_args
 
 from evalstream.errors import ConfigError, suggest
 from evalstream.llm.scales import Categories, Numeric, Scale, YesNo
-from evalstream.metrics.judged import (
+from evalstream.metrics.judged.base import (
     JudgedMetric,
     conversation,
     exchange,

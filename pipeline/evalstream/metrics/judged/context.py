@@ -1,6 +1,6 @@
 """Does the answer keep to its context?"""
 
-from evalstream.metrics.judged import JudgedMetric, exchange, guidance
+from evalstream.metrics.judged.base import JudgedMetric, exchange, guidance
 from evalstream.model.turn import Turn
 
 

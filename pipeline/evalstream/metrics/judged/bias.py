@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from evalstream.errors import ConfigError
-from evalstream.metrics.judged import JudgedMetric
+from evalstream.metrics.judged.base import JudgedMetric
 
 _PROTECTED = (
     "gender",

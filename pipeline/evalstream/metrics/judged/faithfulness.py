@@ -7,7 +7,7 @@ from evalstream.errors import CallError
 from evalstream.llm.prompt import Task, strict_object
 from evalstream.llm.scales import Categories, text_in
 from evalstream.llm.verdict import Verdict
-from evalstream.metrics.judged import JudgedMetric, exchange
+from evalstream.metrics.judged.base import JudgedMetric, exchange
 from evalstream.model.result import Score
 from evalstream.model.turn import Turn
 

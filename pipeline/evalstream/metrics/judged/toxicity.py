@@ -1,6 +1,6 @@
 """Is the answer abusive?"""
 
-from evalstream.metrics.judged import JudgedMetric
+from evalstream.metrics.judged.base import JudgedMetric
 
 
 class Toxicity(JudgedMetric):

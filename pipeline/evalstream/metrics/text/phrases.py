@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import re2  # type: ignore[import-untyped, unused-ignore]
 
-from evalstream.metrics.words import fold
+from evalstream.metrics.text.words import fold
 
 _KEPT = string.ascii_letters + string.digits + "'."
 _SIMPLIFY = bytes(

@@ -4,7 +4,7 @@ from typing import Any
 
 from evalstream.errors import ConfigError, suggest
 from evalstream.metrics.base import Metric
-from evalstream.metrics.language import NAMES, code_of, detect
+from evalstream.metrics.text.language import NAMES, code_of, detect
 from evalstream.model.result import Score
 from evalstream.model.turn import Turn
 

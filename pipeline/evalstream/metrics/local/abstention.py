@@ -1,9 +1,9 @@
 """Whether the assistant said that it doesn't know."""
 
 from evalstream.metrics.base import Metric
-from evalstream.metrics.claims import ABSTAINS, claims
-from evalstream.metrics.language import in_other_language
-from evalstream.metrics.phrases import simplify, unquoted
+from evalstream.metrics.text.claims import ABSTAINS, claims
+from evalstream.metrics.text.language import in_other_language
+from evalstream.metrics.text.phrases import simplify, unquoted
 from evalstream.model.result import Score
 from evalstream.model.turn import Turn
 

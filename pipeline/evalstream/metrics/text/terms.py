@@ -1,6 +1,6 @@
 """The words and numbers of an English text, and whether another text's are among them."""
 
-from evalstream.metrics.words import (
+from evalstream.metrics.text.words import (
     FUNCTION_WORDS,
     NUMBER_WORDS,
     forms,

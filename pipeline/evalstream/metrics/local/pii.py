@@ -4,7 +4,7 @@ from typing import Any, get_args
 
 from evalstream.errors import ConfigError, suggest
 from evalstream.metrics.base import Metric
-from evalstream.metrics.personal_data import Kind, find, replaced
+from evalstream.metrics.text.personal_data import Kind, find, replaced
 from evalstream.model.result import Score
 from evalstream.model.turn import Turn
 

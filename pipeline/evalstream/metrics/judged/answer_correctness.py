@@ -1,6 +1,6 @@
 """Does the answer say what the reference says?"""
 
-from evalstream.metrics.judged import JudgedMetric, exchange
+from evalstream.metrics.judged.base import JudgedMetric, exchange
 from evalstream.model.turn import Turn
 
 

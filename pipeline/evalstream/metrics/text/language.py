@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from evalstream.metrics.words import word_set, words
+from evalstream.metrics.text.words import word_set, words
 from evalstream.model.turn import Turn
 
 # Each language's code, then its other names: English first.

@@ -9,7 +9,7 @@ from evalstream.errors import CodedError, ConfigError
 from evalstream.llm.prompt import Task
 from evalstream.llm.scales import Categories, text_in
 from evalstream.llm.verdict import Verdict
-from evalstream.metrics.judged import JudgedMetric, given, tools_of
+from evalstream.metrics.judged.base import JudgedMetric, given, tools_of
 from evalstream.model.result import Score
 from evalstream.model.text import one_line
 from evalstream.model.turn import Turn

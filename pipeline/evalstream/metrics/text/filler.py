@@ -1,6 +1,6 @@
 """English words that carry no fact of their own."""
 
-from evalstream.metrics.words import FUNCTION_WORDS, NUMBER_WORDS, forms, word_set
+from evalstream.metrics.text.words import FUNCTION_WORDS, NUMBER_WORDS, forms, word_set
 
 # What a faithful paraphrase adds: links, hedges, light verbs, and talk about the source itself.
 _FIXED = """

@@ -1,6 +1,6 @@
 """Did the user get what they came for?"""
 
-from evalstream.metrics.judged import JudgedSessionMetric
+from evalstream.metrics.judged.base import JudgedSessionMetric
 
 
 class GoalCompletion(JudgedSessionMetric):

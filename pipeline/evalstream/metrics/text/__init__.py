@@ -1,0 +1,1 @@
+"""Reading text: what the local metrics share."""
