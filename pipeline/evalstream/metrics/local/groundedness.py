@@ -4,7 +4,7 @@ import re
 from itertools import pairwise
 
 from evalstream.metrics.base import Metric
-from evalstream.metrics.text.claims import claims
+from evalstream.metrics.text.claims import claims, has_digit
 from evalstream.metrics.text.filler import FILLER
 from evalstream.metrics.text.language import in_other_language, is_foreign
 from evalstream.metrics.text.terms import Terms, is_number
@@ -41,7 +41,10 @@ class Groundedness(Metric):
     async def score(self, turn: Turn) -> Score:
         if in_other_language(turn) or is_foreign(turn.context):
             return Score.skipped("unsupported_language")
-        answer = _ORDERING.sub("\n", "\n" + fold(turn.assistant))
+        answer = "\n" + fold(turn.assistant)
+        # A pattern's digits may be of any script. Without one it can't match, and is slow to fail.
+        if has_digit(answer) or not answer.isascii():
+            answer = _ORDERING.sub("\n", answer)
         sentences = claims(answer)
         sentence_facts = [_facts(sentence) for sentence in sentences]
         facts = set().union(*sentence_facts)
@@ -101,13 +104,16 @@ def _own_voice(said: set[str], facts: set[str], context: Terms) -> float:
 
 def _reversed(said: list[str], context: Terms) -> set[str]:
     """The words, such as "allowed", that one text has as "is allowed" and the other denies."""
-    theirs = set() if _NEGATIONS.isdisjoint(context.all) else _denials(context.words)
-    if _NEGATIONS.isdisjoint(said):
-        flipped = theirs.intersection(pairwise(said)) if theirs else set()
-        flipped = flipped and flipped.difference(pairwise(context.words))
-    else:
-        flipped = (_denials(said) - theirs).difference(pairwise(said))
-        flipped = flipped and flipped.intersection(pairwise(context.words))
+    denying, other = (context.words, said) if _NEGATIONS.isdisjoint(said) else (said, context.words)
+    if denying is context.words and _NEGATIONS.isdisjoint(context.all):
+        return set()
+    # Each step is a pass over a text, and is made only while there is something left to find.
+    words_of_other = context.all if other is context.words else set(said)
+    flipped = {pair for pair in _denials(denying) if words_of_other.issuperset(pair)}
+    flipped = flipped and flipped.intersection(pairwise(other))
+    flipped = flipped and flipped.difference(pairwise(denying))
+    if flipped and denying is said:
+        flipped -= _denials(context.words)
     return {word for _, word in flipped}
 
 

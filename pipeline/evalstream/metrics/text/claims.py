@@ -107,13 +107,13 @@ def _is_aside(text: str) -> bool:
         return False
     simple = simplify(text)
     # A referral that gives a figure, such as a number to call, can be wrong.
-    refers = _REFERS.found_in(simple) and not _has_digit(text)
+    refers = _REFERS.found_in(simple) and not has_digit(text)
     return bool(refers or _ASSERTS_NOTHING.found_in(simple))
 
 
 def _is_courtesy(text: str) -> bool:
-    return len(text) < 60 and _COURTESIES.issuperset(words(text)) and not _has_digit(text)
+    return len(text) < 60 and _COURTESIES.issuperset(words(text)) and not has_digit(text)
 
 
-def _has_digit(text: str) -> bool:
+def has_digit(text: str) -> bool:
     return any(digit in text for digit in "0123456789")

@@ -28,22 +28,26 @@ class Terms:
         self.all = {*self.words, *numbers(text)}
         self.all |= spelled_numbers(self.words, self.all)
         self._stem = stem
-        self._stems: set[str] | None = None
 
     def content(self) -> set[str]:
         return self.all - _NOT_CONTENT
 
     def lacks(self, terms: set[str]) -> set[str]:
         """Those of `terms` that the text doesn't have in any form."""
-        return {term for term in terms - self.all if not self._has_relative(term)}
-
-    def _has_relative(self, term: str) -> bool:
-        if len(term) < 3 or is_number(term):
-            return False
+        absent = terms - self.all
+        starts = {term[:3] for term in absent if len(term) >= 3 and not is_number(term)}
+        if not starts:
+            return absent
+        # Relatives share their first three letters, so most words and most terms need no closer
+        # look. The one exception is a doubled letter that is dropped, as from "add" to "ad".
+        similar = [word for word in self.all if word[:3] in starts]
+        starts = {word[:3] for word in similar}
         stem = self._stem
-        if len(term) >= stem:
-            if self._stems is None:
-                self._stems = {word[:stem] for word in self.all}
-            if term[:stem] in self._stems:
-                return True
-        return not self.all.isdisjoint(forms(term))
+        stems = {word[:stem] for word in similar if len(word) >= stem}
+        return absent - {
+            term
+            for term in absent
+            if (term[:3] in starts or term[1:2] == term[2:3] != "")
+            and not is_number(term)
+            and (term[:stem] in stems or not self.all.isdisjoint(forms(term)))
+        }

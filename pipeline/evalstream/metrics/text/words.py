@@ -1,15 +1,16 @@
 """Splitting text into words and numbers. Everything here takes time linear in the text."""
 
+import codecs
 import re
 import string
 import unicodedata
 from functools import lru_cache
 
-# Written as xx* and not x+, a pattern lets the engine skip ahead, which is much faster.
-_NOT_ASCII = re.compile(r"[^\x00-\x7f][^\x00-\x7f]*")
 _LETTERS_ONLY = bytes(
     ord(chr(byte).lower()) if chr(byte) in string.ascii_letters else ord(" ") for byte in range(128)
 ) + bytes(range(128, 256))
+_DIGITS_ONLY = bytes(byte if chr(byte) in "0123456789,." else ord(" ") for byte in range(256))
+# Written as xx* and not x+, a pattern lets the engine skip ahead, which is much faster.
 _NUMBER = re.compile(r"[0-9][0-9]*(?:,[0-9]{3}(?![0-9]))*(?:\.[0-9]+)?")
 _ENDINGS = frozenset({"", "s", "e", "es", "ed", "ing", "y", "ies", "ied", "ly"})
 _PLAIN = {"’": "'", "‘": "'", "“": '"', "”": '"', "ß": "ss", "ø": "o", "ł": "l", "æ": "ae"}
@@ -55,8 +56,18 @@ def fold(text: str) -> str:
     """The text without accents, typographic quotes, or any other symbol outside ASCII."""
     if text.isascii():
         return text
+    # The encoder finds what isn't ASCII much faster than a pattern does.
+    return text.encode("ascii", _FOLD).decode()
+
+
+def _fold_run(error: UnicodeError) -> tuple[bytes, int]:
+    assert isinstance(error, UnicodeEncodeError)
     # One character at a time: normalising a long run of combining marks is quadratic.
-    return _NOT_ASCII.sub(lambda run: "".join(map(_plain, run[0])), text)
+    return "".join(map(_plain, error.object[error.start : error.end])).encode(), error.end
+
+
+_FOLD = "evalstream.fold"
+codecs.register_error(_FOLD, _fold_run)
 
 
 @lru_cache(maxsize=4096)
@@ -79,7 +90,9 @@ def words(text: str) -> list[str]:
 def numbers(text: str) -> set[str]:
     """The numbers written in digits, in one spelling: 1,200.50 is 1200.5 and 07 is 7."""
     found = set()
-    for number in set(_NUMBER.findall(text)):
+    # The pattern is slow to pass over letters, so it gets only the runs that may hold a number.
+    runs = set(text.encode(errors="replace").translate(_DIGITS_ONLY).split()) - {b".", b","}
+    for number in _NUMBER.findall(b" ".join(runs).decode()) if runs else ():
         whole, _, fraction = number.replace(",", "").partition(".")
         found.add(f"{whole.lstrip('0') or 0}.{fraction}".rstrip("0").removesuffix("."))
     return found
