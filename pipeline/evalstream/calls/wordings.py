@@ -143,7 +143,11 @@ def code_of_exception(error: BaseException) -> str | None:
 
 
 def ending_of(finish_reason: object) -> Ending:
-    reason = str(finish_reason).lower()
+    return _ending_of(str(finish_reason)[:100].lower())
+
+
+@lru_cache(maxsize=256)
+def _ending_of(reason: str) -> Ending:
     return next((end for end, words in _ENDINGS.items() if re.fullmatch(words, reason)), "complete")
 
 

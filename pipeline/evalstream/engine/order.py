@@ -2,18 +2,22 @@
 
 import asyncio
 from collections.abc import Hashable
+from dataclasses import dataclass
 
 
+@dataclass(slots=True)
 class Place:
     """A place in one session's queue."""
 
-    __slots__ = ("key", "next", "reached")
+    key: Hashable
+    is_first: bool
+    next: "Place | None" = None
+    waiter: asyncio.Future[None] | None = None
 
-    def __init__(self, key: Hashable) -> None:
-        self.key = key
-        self.next: Place | None = None
-        self.reached: asyncio.Future[None] | None = None
-        """Resolves when this place reaches the head of the queue. None once it is there."""
+    def until_first(self) -> asyncio.Future[None]:
+        """Only for a place that isn't first yet."""
+        self.waiter = asyncio.get_running_loop().create_future()
+        return self.waiter
 
 
 class Order:
@@ -23,18 +27,17 @@ class Order:
         self._last: dict[Hashable, Place] = {}
 
     def join(self, key: Hashable) -> Place:
-        place = Place(key)
-        if before := self._last.get(key):
+        before = self._last.get(key)
+        place = self._last[key] = Place(key, before is None)
+        if before is not None:
             before.next = place
-            place.reached = asyncio.get_running_loop().create_future()
-        self._last[key] = place
         return place
 
     def leave(self, place: Place) -> None:
-        """Let the next one go ahead. Only the head of a queue may leave."""
-        if place.next is None:
+        """Let the next one go ahead. Only the first in a queue may leave."""
+        if (following := place.next) is None:
             del self._last[place.key]
             return
-        reached, place.next.reached = place.next.reached, None
-        if reached is not None and not reached.cancelled():
-            reached.set_result(None)
+        following.is_first = True
+        if following.waiter is not None and not following.waiter.cancelled():
+            following.waiter.set_result(None)

@@ -1,8 +1,8 @@
 """One turn's way through the engine: answer, score, write, follow up. Then a session's.
 
-Each turn, session or tournament is a job: a coroutine that starts at once, in its caller's task,
-and gets a task of its own only when it has to wait. A job joins its session's queues before it
-first waits, so the queues have the order in which messages were read.
+Each turn, session or tournament is a job: a coroutine that starts at once, and gets a task of its
+own only when it has to wait. Until then, the jobs that were started together go from stage to stage
+together. A job first joins its session's queues, so those keep the order in which messages came.
 """
 
 import asyncio
@@ -12,19 +12,19 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from evalstream.coroutines import enter_task, start_eagerly
+from evalstream.coroutines import Lockstep, enter_task
 from evalstream.engine import records
 from evalstream.engine.capacity import Capacity, Claim
 from evalstream.engine.engine import Engine
 from evalstream.engine.order import Order
-from evalstream.engine.ports import Confirmation, Mode, Sink
+from evalstream.engine.ports import Mode, Sink
 from evalstream.engine.scoring import Scorer, sampled
 from evalstream.engine.sessions import GatheredSession, Gatherer
 from evalstream.engine.settling import Settler
 from evalstream.engine.shadows import Shadows
 from evalstream.engine.tournaments import Entrants, answered
 from evalstream.engine.transcript import Transcript
-from evalstream.model.conversation import Batch, Dataset, Item, LoneTurn, metadata_of
+from evalstream.model.conversation import Batch, Item, LoneTurn, StreamedBatch, metadata_of
 from evalstream.model.result import ClosedBy, Result
 from evalstream.model.settings import InputOptions
 from evalstream.model.stored import Retry
@@ -52,6 +52,7 @@ class Pipeline:
         self._observer = engine.observer
         self._sink, self._gatherer, self._capacity = sink, gatherer, capacity
         self._settler, self._tasks = settler, tasks
+        self._lockstep = Lockstep(tasks)
         self._scorer = Scorer(engine.metrics, engine.privacy, engine.observer, mode)
         self._gathers_always = mode.gather_always and self._scorer.scores_sessions
         self._answer_order, self._result_order = Order(), Order()
@@ -81,7 +82,7 @@ class Pipeline:
             session = _work_for(item, delivery, options)
             if options.sample < 1 and not sampled(session.key, options.sample):
                 continue
-            if isinstance(item, Dataset):
+            if not isinstance(item, StreamedBatch):
                 await self._start_whole(claim, session, _known_scores(delivery.known, session))
             elif _is_bare_end_marker(item.batch):
                 if ended := self._gatherer.end(session, delivery.partition):
@@ -90,6 +91,7 @@ class Pipeline:
                 self._start_gathered(claim, session, delivery, index)
             else:
                 self._start(claim, self._turn(claim, session, session.turns[0]))
+        delivery.items = []  # The jobs have them, so they needn't be kept until the ack.
         self._end_job(claim)
 
     def start_session(self, gathered: GatheredSession) -> None:
@@ -142,7 +144,7 @@ class Pipeline:
 
     def _start(self, claim: Claim, job: Job) -> None:
         self._capacity.add_job(claim)
-        start_eagerly(self._run_job(claim, job), self._tasks)
+        self._lockstep.start(self._run_job(claim, job))
 
     async def _run_job(self, claim: Claim, job: Job) -> None:
         await job
@@ -151,7 +153,7 @@ class Pipeline:
     def _end_job(self, claim: Claim) -> None:
         self._capacity.end_job(claim)
         if not claim.jobs:
-            self._settler.add_claim(claim)
+            self._settler.add(claim)
 
     # The jobs.
 
@@ -175,8 +177,8 @@ class Pipeline:
         history = None
         if runner is not None or transcript is not None:
             answering = self._answer_order.join(queue)
-            if answering.reached is not None:
-                await self._wait_for(answering.reached, claim, then_calls=True)
+            if not answering.is_first:
+                await self._wait_for(answering.until_first(), claim, then_calls=True)
             if transcript is not None:
                 history = transcript.before(work.batch)
             if runner is not None:
@@ -186,26 +188,25 @@ class Pipeline:
             self._answer_order.leave(answering)
 
         # 2. Score. This needs no order, so a session's turns are scored side by side.
+        await self._lockstep.next_stage()
         turn = Turn.of(session.metadata, work.batch, history)
         max_age = session.options.max_age
         stale = max_age is not None and _older(work.event_time, max_age)
         if not work.written:
             work.scores = await self._scorer.turn(session, work, turn, stale)
+        await self._lockstep.next_stage()
+        result = self._privacy.publishable(records.turn_result(session, work), turn.context)
 
         # 3. Write, after the session's earlier results.
-        if place.reached is not None:
-            await self._wait_for(place.reached, claim, then_calls=False)
+        await self._lockstep.next_stage()
+        if not place.is_first:
+            await self._wait_for(place.until_first(), claim, then_calls=False)
         if not work.written:
-            result = self._privacy.publishable(records.turn_result(session, work), turn.context)
-            confirmation = self._sink.write(result)
+            self._write(result, stale)
             if store_as is not None:
-                confirmation = self._gatherer.keep(*store_as, session) or confirmation
+                self._settler.wrote(self._gatherer.keep(*store_as, session))
             if alone and (work.failed or session.attempt > 1):
-                retry = records.retry_of(
-                    result, [_detached(session, turn)], finished=not work.failed
-                )
-                confirmation = self._sink.retry(retry) or confirmation
-            self._settler.add_result(result, stale, confirmation)
+                self._write_retry(result, [_detached(session, turn)], finished=not work.failed)
 
             # 4. Follow up: hand the turn to the shadows, or enter it for a tournament.
             if alone and (self._shadows or self.entrants):
@@ -236,8 +237,8 @@ class Pipeline:
         self, claim: Claim | None, session: SessionWork, known: Scores, closed_by: ClosedBy
     ) -> None:
         place = self._result_order.join(_queue_of(session))
-        if place.reached is not None:
-            await self._wait_for(place.reached, claim, then_calls=True)
+        if not place.is_first:
+            await self._wait_for(place.until_first(), claim, then_calls=True)
         max_age = session.options.max_age
         stale = max_age is not None and _older(session.event_time, max_age)
         await self._score_session(session, known, closed_by, stale)
@@ -246,8 +247,8 @@ class Pipeline:
 
     async def _gathered_session(self, claim: Claim, gathered: GatheredSession) -> None:
         place = self._result_order.join((*gathered.key, None))
-        if place.reached is not None:
-            await self._wait_for(place.reached, claim, then_calls=True)
+        if not place.is_first:
+            await self._wait_for(place.until_first(), claim, then_calls=True)
         # Turns that only share a fallback id have queues of their own, and may still be running.
         if all_stored := self._gatherer.until_stored(gathered):
             await self._wait_for(all_stored, claim, then_calls=True)
@@ -268,23 +269,27 @@ class Pipeline:
         distinct = replace(session, turns=list(latest.values()))
         scores = await self._scorer.session(distinct, known, stale)
         result = records.session_result(distinct, scores, closed_by)
-        failed = has_error(scores) or any(work.failed for work in session.turns)
-        self._write(result, session.metadata.context, [session] if failed else [], stale)
+        self._write(self._privacy.publishable(result, session.metadata.context), stale)
+        if has_error(scores) or any(work.failed for work in session.turns):
+            self._write_retry(result, [session])
 
     async def _tournament(self, contestants: Sequence[SessionWork], known: Scores) -> None:
         scores = await self._scorer.tournament(contestants, known)
         first = contestants[0]
         context = Turn.of(first.metadata, first.turns[0].batch).context
         result = records.tournament_result(contestants, scores)
-        self._write(result, context, contestants if has_error(scores) else [], stale=False)
+        self._write(self._privacy.publishable(result, context), stale=False)
+        if has_error(scores):
+            self._write_retry(result, contestants)
 
-    def _write(
-        self, result: Result, context: str, to_retry: Sequence[SessionWork], stale: bool
+    def _write(self, result: Result, stale: bool) -> None:
+        self._settler.wrote(self._sink.write(result))
+        self._observer.result_written(result, stale)
+
+    def _write_retry(
+        self, result: Result, sessions: Sequence[SessionWork], finished: bool = False
     ) -> None:
-        confirmation: Confirmation = self._sink.write(self._privacy.publishable(result, context))
-        if to_retry:
-            confirmation = self._sink.retry(records.retry_of(result, to_retry)) or confirmation
-        self._settler.add_result(result, stale, confirmation)
+        self._settler.wrote(self._sink.retry(records.retry_of(result, sessions, finished)))
 
     def _follow_up(
         self, claim: Claim | None, session: SessionWork, *, stale: bool, whole: bool
@@ -303,14 +308,15 @@ class Pipeline:
         self, shadows: Shadows, production: SessionWork, candidates: list[SessionWork], whole: bool
     ) -> None:
         """The candidates take production's way, and then meet production in a tournament."""
-        async with asyncio.TaskGroup() as jobs:
+        async with asyncio.TaskGroup() as tasks:
+            jobs = Lockstep(tasks)
             for session in candidates:
                 transcript = Transcript() if whole else None
                 for work in session.turns:
                     turn = self._turn(None, session, work, transcript, alone=not whole)
-                    start_eagerly(turn, jobs)
+                    jobs.start(turn)
                 if whole:
-                    start_eagerly(self._whole_session(None, session, {}, "complete"), jobs)
+                    jobs.start(self._whole_session(None, session, {}, "complete"))
         for session in candidates:
             shadows.end(session)
         contestants = [each for each in (production, *candidates) if answered(each)]
@@ -331,14 +337,16 @@ class Pipeline:
 def _work_for(item: Item, delivery: Delivery, options: InputOptions) -> SessionWork:
     origin, seconds = delivery.origin, delivery.timestamp
     sent = None if seconds is None else datetime.fromtimestamp(seconds, UTC)
-    if isinstance(item, Dataset):
-        turns = [TurnWork(batch, origin, batch.event_time or sent) for batch in item.conversation]
-        key, event_time = item.session_id, turns[-1].event_time if turns else sent
+    if isinstance(item, StreamedBatch):
+        metadata, batch = item.metadata, item.batch
+        key = batch.qa_id if type(item) is LoneTurn else metadata.session_id
+        event_time = batch.event_time or sent
+        turns = [TurnWork(batch, origin, event_time)]
     else:
-        key = item.batch.qa_id if isinstance(item, LoneTurn) else item.metadata.session_id
-        event_time = item.batch.event_time or sent
-        turns = [TurnWork(item.batch, origin, event_time)]
-    session = SessionWork(metadata_of(item), turns, key, options, origin, event_time)
+        metadata, key = metadata_of(item), item.session_id
+        turns = [TurnWork(batch, origin, batch.event_time or sent) for batch in item.conversation]
+        event_time = turns[-1].event_time if turns else sent
+    session = SessionWork(metadata, turns, key, options, origin, event_time)
     if delivery.known:
         for work in turns:
             if known := delivery.known.get(records.id_of("turn", session, work.batch.qa_id)):

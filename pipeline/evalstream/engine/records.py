@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from evalstream.model.result import ClosedBy, Kind, Result, SessionSummary, result_id
+from evalstream.model.result import ClosedBy, Kind, Result, SessionSummary, result_id, unchecked
 from evalstream.model.stored import Retry
 from evalstream.model.work import Scores, SessionWork, TurnWork
 
@@ -22,25 +22,30 @@ def session_id_of(session: SessionWork) -> str:
 
 def turn_result(session: SessionWork, work: TurnWork) -> Result:
     metadata, batch = session.metadata, work.batch
-    return Result(
-        id=id_of("turn", session, batch.qa_id),
-        kind="turn",
-        session_id=metadata.session_id,
-        assistant_id=metadata.assistant_id,
-        qa_id=batch.qa_id,
-        shadow_of=session.shadow_of,
-        query=batch.query,
-        assistant=batch.assistant,
-        language=metadata.language,
-        trace_id=batch.trace_id,
-        span_id=batch.span_id,
-        attributes=batch.attributes,
-        scores=work.scores,
-        runner=work.runner_call,
-        source=work.origin,
-        event_time=work.event_time,
-        scored_at=datetime.now(UTC),
-    )
+    fields = {
+        "schema_version": 1,
+        "id": id_of("turn", session, batch.qa_id),
+        "kind": "turn",
+        "session_id": metadata.session_id,
+        "assistant_id": metadata.assistant_id,
+        "qa_id": batch.qa_id,
+        "shadow_of": session.shadow_of,
+        "query": batch.query,
+        "assistant": batch.assistant,
+        "context": None,
+        "language": metadata.language,
+        "trace_id": batch.trace_id,
+        "span_id": batch.span_id,
+        "attributes": batch.attributes.copy(),
+        "scores": work.scores.copy(),
+        "runner": work.runner_call,
+        "session": None,
+        "clipped": False,
+        "source": work.origin,
+        "event_time": work.event_time,
+        "scored_at": datetime.now(UTC),
+    }
+    return unchecked(Result, fields)
 
 
 def session_result(session: SessionWork, scores: Scores, closed_by: ClosedBy) -> Result:

@@ -15,7 +15,7 @@ from evalstream.engine.shadows import ShadowWaits
 from evalstream.model.settings import InputOptions
 
 # Messages that never wait are scored inside intake, which lets other tasks run this often.
-_YIELD_EVERY = 64
+_YIELD_EVERY = 32
 _QUIET_CHECK_SECONDS = 0.25
 
 

@@ -17,7 +17,7 @@ from evalstream.engine.threads import Threads
 from evalstream.engine.transcript import turns_of
 from evalstream.errors import CodedError
 from evalstream.metrics.base import Metric
-from evalstream.model.result import Score
+from evalstream.model.result import Score, unchecked
 from evalstream.model.text import mend, one_line
 from evalstream.model.turn import Turn
 from evalstream.model.work import WITHHELD, Scores, SessionWork, TurnWork
@@ -171,7 +171,10 @@ def sampled(key: str, share: float) -> bool:
 
 
 def skipped(metric: Metric, code: str, **details: Any) -> Score:
-    return Score(status="skipped", reason=code, version=metric.version, details=details)
+    if not isinstance(code, str):
+        raise TypeError(f"A skip's code must be text, not {type(code).__name__}.")
+    unmeasured = {"status": "skipped", "value": None, "passed": None, "reason": code}
+    return unchecked(Score, unmeasured | {"version": metric.version, "details": details})
 
 
 def lacking(metric: Metric, turn: Turn) -> Score | None:

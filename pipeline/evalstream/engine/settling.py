@@ -7,17 +7,14 @@ from functools import partial
 from evalstream.engine.capacity import Capacity, Claim
 from evalstream.engine.ports import Confirmation, Disposition, Observer, Source, TurnStore
 from evalstream.engine.shadows import ShadowWaits
-from evalstream.model.result import Result
 from evalstream.model.work import Delivery
-
-_Written = tuple[Result, bool, Confirmation]
 
 
 class Settler:
     """One task waits for every confirmation, so a batch of messages costs one wait, not one each.
 
-    Results and finished claims share one queue. A claim joins it behind its last result, so when
-    it reaches the head, all that it wrote is confirmed.
+    Writes are confirmed in order. So a claim whose jobs have ended waits for the confirmation of
+    the latest write, whoever made that.
     """
 
     def __init__(
@@ -32,18 +29,20 @@ class Settler:
         """Without `shadow_waits`, a message waits for its shadows however long they take."""
         self._source, self._store, self._capacity = source, store, capacity
         self._observer, self._shadow_waits, self._tasks = observer, shadow_waits, tasks
-        self._queue: deque[_Written | Claim] = deque()
+        self._queue: deque[tuple[Claim, Confirmation]] = deque()
         self._latest: Confirmation = None
         self._running = False
         self._acks: set[asyncio.Task[None]] = set()
 
-    def add_result(self, result: Result, stale: bool, confirmation: Confirmation) -> None:
+    def wrote(self, confirmation: Confirmation) -> None:
         self._latest = confirmation or self._latest
-        self._add((result, stale, confirmation))
 
-    def add_claim(self, claim: Claim) -> None:
+    def add(self, claim: Claim) -> None:
         """Call it when the claim's last job has ended."""
-        self._add(claim)
+        self._queue.append((claim, self._latest))
+        if not self._running:
+            self._running = True
+            self._tasks.create_task(self._run())
 
     async def until_confirmed(self) -> None:
         """Wait for all that has been written so far."""
@@ -57,32 +56,22 @@ class Settler:
         if self._acks:
             await asyncio.wait(self._acks, timeout=timeout)
 
-    def _add(self, entry: _Written | Claim) -> None:
-        self._queue.append(entry)
-        if not self._running:
-            self._running = True
-            self._tasks.create_task(self._run())
-
     async def _run(self) -> None:
         while pending := self._settle_confirmed():
             await asyncio.shield(pending)
         self._running = False
 
     def _settle_confirmed(self) -> Confirmation:
-        """Empty the queue up to the first write that isn't confirmed, and give that one's."""
+        """Settle claims up to the first that isn't confirmed, and give what that one waits for."""
         queue = self._queue
         while queue:
-            entry = queue[0]
-            if isinstance(entry, Claim):
-                self._settle(entry)
-            else:
-                result, stale, confirmation = entry
-                if confirmation is not None:
-                    if not confirmation.done():
-                        return confirmation
-                    confirmation.result()
-                self._observer.result_written(result, stale)
+            claim, confirmation = queue[0]
+            if confirmation is not None:
+                if not confirmation.done():
+                    return confirmation
+                confirmation.result()
             queue.popleft()
+            self._settle(claim)
         return None
 
     def _settle(self, claim: Claim) -> None:

@@ -9,7 +9,7 @@ from evalstream.formats.decoder import Decoder
 from evalstream.formats.settings import SizeLimits
 from evalstream.kafka.client.record import KafkaRecord
 from evalstream.model.conversation import Dataset, Item, IterationLevel, LoneTurn
-from evalstream.model.result import RecordSource
+from evalstream.model.result import RecordSource, unchecked
 from evalstream.model.work import Delivery
 
 log = logging.getLogger("evalstream")
@@ -34,7 +34,9 @@ class Input:
         delivery = Delivery(
             [],
             record,
-            origin=RecordSource(topic=topic, partition=partition, offset=record.offset),
+            origin=unchecked(
+                RecordSource, {"topic": topic, "partition": partition, "offset": record.offset}
+            ),
             timestamp=sent / 1000 if 0 < sent < _YEAR_9999 else None,
             size=len(record.value or b""),
             options=self.config,

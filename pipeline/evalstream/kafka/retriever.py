@@ -42,12 +42,15 @@ class TopicRetriever(QueueRetriever):
         raise NotImplementedError
 
     async def _consume_queue(self) -> AsyncGenerator[TopicMessage, None]:
+        # A subclass that wraps this may leave messages out, and then the next may not be ready.
+        wrapped = type(self)._consume_queue is not TopicRetriever._consume_queue
         async with aclosing(self._fetched()) as fetched:
             async for batches in fetched:
                 for partition, records, position in batches:
                     for record in records:
                         if partition.revoked:
                             break
+                        self._more_ready = record is not records[-1] and not wrapped
                         yield TopicMessage(record, partition.ledger)
                     else:
                         partition.delivered = position

@@ -3,7 +3,8 @@
 import hashlib
 import json
 from datetime import datetime
-from typing import Any, Literal, Self
+from functools import cache
+from typing import Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import PydanticSerializationError, to_json
@@ -15,6 +16,32 @@ Kind = Literal["turn", "session", "best_of"]
 ClosedBy = Literal[
     "complete", "end_marker", "idle", "max_turns", "max_bytes", "capacity", "end_of_input"
 ]
+
+
+Model = TypeVar("Model", bound=BaseModel)
+
+_set_fields = BaseModel.__dict__["__dict__"].__set__
+_set_given = BaseModel.__dict__["__pydantic_fields_set__"].__set__
+_set_extra = BaseModel.__dict__["__pydantic_extra__"].__set__
+_set_private = BaseModel.__dict__["__pydantic_private__"].__set__
+
+
+@cache
+def _all_fields(kind: type[BaseModel]) -> set[str]:
+    return set(kind.model_fields)
+
+
+def unchecked(kind: type[Model], fields: dict[str, Any]) -> Model:
+    """A model from all of its fields, in their order, whose values are known to be valid.
+
+    For those that are built for every message. `model_construct` is slower than validating.
+    """
+    model = object.__new__(kind)
+    _set_fields(model, fields)
+    _set_given(model, _all_fields(kind))
+    _set_extra(model, None)
+    _set_private(model, None)
+    return model
 
 
 class _Documented(BaseModel):
@@ -37,6 +64,16 @@ class Score(_Documented):
 
     @classmethod
     def ok(cls, value: float, reason: str | None = None, **details: Any) -> Self:
+        if cls is Score and type(value) is float and (reason is None or type(reason) is str):
+            fields = {
+                "status": "ok",
+                "value": value,
+                "passed": None,
+                "reason": reason,
+                "version": "",
+                "details": details,
+            }
+            return unchecked(cls, fields)
         return cls(value=value, reason=reason, details=details)
 
     @classmethod

@@ -18,6 +18,10 @@ from evalstream.options import settings_from
 from evalstream.retrievers.base import Retriever, RetrieverSource, for_any_reader, log
 from evalstream.retrievers.blocking import EitherWay, Items, iterate
 
+# Decoding several messages in a row is a fifth faster than decoding each between the scoring of
+# others, since the processor keeps the decoder's code in its cache.
+_DECODE_TOGETHER = 32
+
 Ack = TypeVar("Ack", bound=Callable[..., Coroutine[Any, Any, None]])
 
 
@@ -32,6 +36,8 @@ class QueueRetriever(Retriever):
     session_id: str | None = None
     assistant_id: str | None = None
     _reading = ReadOptions()
+    _more_ready = False
+    """`_consume_queue` can yield another message without waiting."""
 
     def __init__(
         self,
@@ -150,8 +156,18 @@ class QueueSource(RetrieverSource):
         self._acks = type(retriever).ack is not QueueRetriever.ack
         self._acks_at_once = hasattr(retriever.ack, "never_waits")
 
-    def read(self, ahead: int) -> AsyncGenerator[Delivery, None]:
-        return self._read_from(self._retriever._consume_queue, self._retriever._read, ahead)
+    async def read(self, ahead: int) -> AsyncGenerator[Delivery, None]:
+        retriever, arrived = self._retriever, []
+        async with aclosing(iterate(retriever._consume_queue, ahead)) as messages:
+            self._waiting = True
+            async for message in messages:
+                arrived.append(message)
+                if retriever._more_ready and len(arrived) < min(ahead, _DECODE_TOGETHER):
+                    continue
+                self._waiting = False
+                for delivery in list(map(retriever._read, arrived)):
+                    yield delivery
+                self._waiting, arrived = True, []
 
     def settle(self, delivery: Delivery) -> Coroutine[Any, Any, None] | None:
         if not self._acks:
