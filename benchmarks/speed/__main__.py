@@ -35,13 +35,20 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--only", multiple=True, type=click.Choice(list(ROWS)), help="Run this row alone.")
 @click.option("--repeats", type=click.IntRange(1), default=3, show_default=True)
 @click.option(
+    "--close-repeats",
+    type=click.IntRange(1),
+    help="For the contenders of close targets.  [default: 3 times --repeats]",
+)
+@click.option(
     "--traffic",
     "source",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="A StreamedBatch on each line. By default, generated turns.",
 )
 @click.option("--out", type=_FILE, default=DEFAULT_PATH, help="Rows that aren't run are kept.")
-def main(only: tuple[str, ...], repeats: int, source: Path | None, out: Path) -> None:
+def main(
+    only: tuple[str, ...], repeats: int, close_repeats: int | None, source: Path | None, out: Path
+) -> None:
     """Measure evalstream and its peers side by side, on Apache Kafka.
 
     Exits with 1 if a run failed or lost a result. A missed target is only reported.
@@ -82,8 +89,11 @@ def main(only: tuple[str, ...], repeats: int, source: Path | None, out: Path) ->
         for name, row in chosen.items():
             samples: dict[str, list[Sample]] = {contender: [] for contender in row.runs}
             used = {who: versions[run.requirements] for who, run in row.runs.items()}
-            for _ in range(1 if row.once else repeats):
-                for contender, sample in _repeat(name, row, bench).items():
+            rounds = [list(row.runs)] * (1 if row.once else repeats)
+            if row.close:
+                rounds += [list(row.close)] * ((close_repeats or 3 * repeats) - repeats)
+            for contenders in rounds:
+                for contender, sample in _repeat(name, row, contenders, bench).items():
                     samples[contender].append(sample)
                 stored[name] = _record(row, samples) | {"setting": setting, "versions": used}
                 save(out, {key: stored[key] for key in ROWS if key in stored})
@@ -95,13 +105,13 @@ def main(only: tuple[str, ...], repeats: int, source: Path | None, out: Path) ->
         sys.exit(1)
 
 
-def _repeat(name: str, row: Row, bench: Bench) -> dict[str, Sample]:
+def _repeat(name: str, row: Row, contenders: list[str], bench: Bench) -> dict[str, Sample]:
     """Each contender once, so that a change in the machine's pace touches them all."""
     samples: dict[str, Sample] = {}
-    for contender, run in row.runs.items():
+    for contender in contenders:
         started = time.monotonic()
         try:
-            sample = run(bench, samples)
+            sample = row.runs[contender](bench, samples)
             outcome = f"{sample['rate']:,.0f}/s, {sample['cpu_us']:,.0f} µs of CPU each"
         except (RunFailed, KafkaException) as error:
             sample, outcome = {"error": str(error)}, f"FAILED: {error}"

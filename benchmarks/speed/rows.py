@@ -22,6 +22,8 @@ class Row:
     targets: Sequence[Target]
     once: bool = False
     """It takes a minute or more, so it isn't repeated."""
+    close: Sequence[str] = ()
+    """The contenders of targets that are within the machine's noise. They get more repeats."""
 
 
 FAUST, FAUST_AIOHTTP = Peer("faust_agent"), Peer("faust_agent", variant="aiohttp")
@@ -31,7 +33,7 @@ QUIX, BARE = Peer("quix_app", "requirements-quix"), Peer("aiokafka_loop")
 RELEASE = "0.1"
 _OLD = f"evalstream {RELEASE}"
 
-_TRIVIAL = KafkaRun(80_000, settings={"metrics": ["empty"]})
+_TRIVIAL = KafkaRun(60_000, settings={"metrics": ["empty"]})
 _WITH_CONTEXTS = KafkaRun(10_000, contexts=True, paced_seconds=0)
 _JUDGE_200MS = KafkaRun(15_000, judge=Delays(0.2), calls=1000)
 _JUDGE_1S = KafkaRun(2400, judge=Delays(1), calls=300, paced_seconds=0)
@@ -66,7 +68,7 @@ ROWS = {
         "Read, validate and publish, with a trivial metric",
         {
             # Those with the closest targets run next to it.
-            "Quix Streams": KafkaRun(80_000, QUIX),
+            "Quix Streams": KafkaRun(60_000, QUIX),
             "evalstream": _TRIVIAL,
             "FastStream, batches": KafkaRun(60_000, FASTSTREAM_BATCH),
             _OLD: _old(_TRIVIAL, messages=40_000),
@@ -83,6 +85,7 @@ ROWS = {
             _over_old("CPU a message", "cpu_us", at_most=0.7),
             _over_old("peak memory", "peak_mb", at_most=1),
         ],
+        close=("Quix Streams", "evalstream", "FastStream, batches", _OLD),
     ),
     "default-metrics": Row(
         "The default local metrics",
@@ -96,6 +99,7 @@ ROWS = {
         "The same, with a context on every turn",
         {"evalstream": _WITH_CONTEXTS, _OLD: _old(_WITH_CONTEXTS)},
         [_over_old("rate", at_least=1.3)],
+        close=("evalstream", _OLD),
     ),
     "judge-200ms": Row(
         "A 200 ms judge, 1,000 calls in flight",
@@ -115,6 +119,7 @@ ROWS = {
             Target("over the bare loop", over="aiokafka loop", at_least=0.9),
             _over_old("rate", at_least=1),
         ],
+        close=("aiokafka loop", "evalstream"),
     ),
     "judge-2s": Row(
         "A 2 s judge, 2,000 in flight, one partition",
@@ -165,6 +170,7 @@ ROWS = {
             Target("p50 over the bare loop's", "p50_ms", over="aiokafka loop", at_most=2),
             Target("p99 over the bare loop's", "p99_ms", over="aiokafka loop", at_most=3),
         ],
+        close=("evalstream", "aiokafka loop"),
     ),
     "two-workers": Row(
         "Two workers, each at its limit of 300 calls to a 1 s judge",
