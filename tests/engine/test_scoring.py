@@ -3,17 +3,22 @@ import hashlib
 import json
 import sys
 import threading
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from evalstream import CallError, Empty, Metric, Pii, Score
+from evalstream.engine.engine import Engine
+from evalstream.engine.ports import FINITE, Source
 from evalstream.engine.privacy import Privacy
-from evalstream.engine.scoring import sampled
+from evalstream.engine.run import Run
+from evalstream.engine.scoring import sampled, skipped
 from evalstream.metrics.local.pii import mask
-from evalstream.model.result import encode
+from evalstream.model.result import Result, encode, result_id
+from evalstream.model.work import WITHHELD, Delivery, Known
 from evalstream.runners.supervised import SupervisedRunner
-from tests.support.library import Stated, Witness, run, session, turn
+from tests.support.library import Kept, Stated, Witness, run, session, turn
 
 
 class Paid(Witness):
@@ -272,3 +277,57 @@ async def test_odd_details_of_an_instant_metric_do_not_stop_the_stream():
     sink = await run([turn("1")], [Odd()])
     assert len(sink.results) == 2
     assert b'"(1, 2)":3' in encode(sink.results[0])
+
+
+@pytest.mark.parametrize("fault", [lambda: 1 / 0, lambda: True, sys.exit])
+async def test_a_fault_in_lacks_fails_only_that_score(fault):
+    class Picky(Stated):
+        def lacks(self, turn):
+            return fault() if turn.qa_id == "bad" else None
+
+    sink = await run([turn("bad"), turn("good")], [Picky(), Stated()], live=True)
+    bad, good = (result.scores for result in sink.results)
+    assert (bad["picky"].status, bad["picky"].reason) == ("error", "metric_failed")
+    assert [score.status for score in (bad["stated"], *good.values())] == ["ok"] * 3
+    assert len(sink.retries) == 1
+
+
+async def test_a_metric_that_declares_instant_and_waits_is_still_scored(caplog):
+    class Mistaken(Metric):
+        instant = True
+
+        async def score(self, turn):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(0.001):
+                    await asyncio.Event().wait()
+            return Score.ok(1)
+
+    sink = await run([turn(str(n)) for n in range(3)], [Mistaken()], live=True)
+    assert [result.scores["mistaken"].value for result in sink.results] == [1, 1, 1]
+    assert caplog.text.count("should not declare `instant`") == 1
+
+
+async def test_what_is_built_without_validation_is_what_validation_would_give():
+    items = [turn("1", attributes={"tenant": "eu"}), turn("2", assistant="")]
+    for result in (await run(items, [Stated()], live=True)).results:
+        assert Result.model_validate_json(encode(result)) == result
+        assert list(vars(result)) == list(Result.model_fields)
+        assert list(vars(result.scores["stated"])) == list(Score.model_fields)
+
+
+async def test_known_scores_are_kept_and_a_withheld_one_reaches_its_session():
+    kept, witness = Score(value=0.25, passed=False, version=Witness().version), Witness()
+    known = {"kept": kept, "hidden": skipped(witness, WITHHELD)}
+
+    class Recalling(Source):
+        async def read(self, ahead):
+            for qa_id, name in (("kept", "a"), ("new", "a"), ("seen", "b"), ("hidden", "b")):
+                scores = {"witness": known[qa_id]} if qa_id in known else {}
+                by_id = {result_id("turn", "", "bot", name, qa_id): Known(scores)}
+                yield Delivery([turn(qa_id, name)], known=by_id)
+
+    sink = Kept()
+    await Run(Engine([witness]), Recalling(), sink, FINITE).complete()
+    assert list(witness.turns) == ["new", "seen"]
+    means = {result.session_id: result.scores["witness"] for result in sink.of("session")}
+    assert (means["a"].value, means["b"].reason) == (0.625, WITHHELD)

@@ -4,6 +4,7 @@ import time
 from contextlib import aclosing
 
 import pytest
+from confluent_kafka import TopicPartition
 
 from evalstream import stream
 from evalstream.errors import EvalstreamError
@@ -11,6 +12,7 @@ from evalstream.kafka.client.cluster import Cluster
 from evalstream.kafka.retriever import KafkaRetriever
 from evalstream.metrics.base import Metric
 from evalstream.model.result import Score
+from tests.faults.parts import admin
 from tests.support.topics import create_topic, kafka_config, produce, unique, wait_until
 
 
@@ -140,3 +142,51 @@ async def test_a_missing_topic_is_an_error_not_a_silence(apache_kafka):
     with pytest.raises(EvalstreamError, match="'absent' does not exist"):
         async with Script(apache_kafka).results(Gated(), topic="absent") as results:
             await anext(results)
+
+
+async def test_a_script_that_starts_at_the_end_misses_nothing_sent_while_it_was_down(apache_kafka):
+    script = Script(apache_kafka)
+    script.send(["old"])
+    task, found = script.collect(Gated(), start="latest")
+    await until(lambda: script.committed() == 1)
+    await stop(task)
+    script.send(["while down"])
+
+    task, found = script.collect(Gated(), start="latest")
+    await until(lambda: found)
+    await stop(task)
+    assert [result.qa_id for result in found] == ["while down"]
+
+
+async def test_offsets_that_retention_removed_are_logged(apache_kafka, caplog):
+    script = Script(apache_kafka)
+    script.send(range(2))
+    task, found = script.collect(Gated())
+    await until(lambda: script.committed() == 2)
+    await stop(task)
+    script.send(range(2, 6))
+    client = admin(apache_kafka)
+    (deleting,) = client.delete_records([TopicPartition(script.topic, 0, 5)]).values()
+    deleting.result()
+
+    task, found = script.collect(Gated())
+    await until(lambda: script.committed() == 6)
+    await stop(task)
+    assert [result.qa_id for result in found] == ["5"]
+    assert f"Offsets 2 to 4 of {script.topic}:0 were removed" in caplog.text
+
+
+async def test_a_subclass_may_leave_messages_out(apache_kafka):
+    class FirstOnly(KafkaRetriever):
+        async def _consume_queue(self):
+            async with aclosing(super()._consume_queue()) as messages:
+                async for message in messages:
+                    if b'"0"' in self.payload(message):
+                        yield message
+
+    script = Script(apache_kafka)
+    script.send(range(3))
+    servers = apache_kafka.bootstrap_servers
+    retriever = FirstOnly(group_id=script.group, topic=script.topic, bootstrap_servers=servers)
+    async with aclosing(stream(retriever, [Gated()])) as results:
+        assert (await anext(results)).qa_id == "0"

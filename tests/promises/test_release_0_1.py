@@ -9,6 +9,9 @@ from pathlib import Path
 from confluent_kafka import Consumer, TopicPartition
 
 from evalstream import Result
+from evalstream.model.result import encode
+from evalstream.model.stored import Retry, StoredTurn
+from evalstream.model.work import SessionWork
 from tests.promises.surface import surface
 from tests.support.cli import evalstream, read_lines, write_lines
 from tests.support.servers import AssistantServer, JudgeServer
@@ -93,3 +96,17 @@ def test_retries_dead_letters_and_open_sessions_are_carried_on(apache_kafka, tmp
             worker.kill()
         assert closed.session.turns == 3
         assert any("It ships on Tuesday." in request.text for request in judge.requests)
+
+
+def test_stored_work_comes_back_from_the_engine_as_it_went_in():
+    kinds = {"v01.retries": Retry, "v01-v01.batches-changelog": StoredTurn}
+    for topic, kind in kinds.items():
+        for line in (record["value"] for record in records(topic)):
+            stored = kind.model_validate_json(line)
+            if kind is Retry:
+                stored.conversations = [
+                    SessionWork.from_stored(each).to_stored() for each in stored.conversations
+                ]
+            else:
+                stored.conversation = SessionWork.from_stored(stored.conversation).to_stored()
+            assert holds(json.loads(encode(stored)), json.loads(line))

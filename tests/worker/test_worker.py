@@ -182,3 +182,17 @@ def test_sessions_shadows_and_tournaments(apache_kafka, tmp_path):
                 for record in read_all(apache_kafka, pipeline.outputs["results"])
             }
             assert keys == {result.id for result in results}
+
+
+def test_a_failure_in_the_agent_ends_the_worker_and_is_not_restarted(apache_kafka, tmp_path):
+    program = (
+        "from evalstream.kafka.outputs import Outputs; Outputs.write = lambda *_: 1 / 0; "
+        "from evalstream.cli.main import main; main()"
+    )
+    with Pipeline(apache_kafka, tmp_path) as pipeline:
+        pipeline.send([turn(1)])
+        worker = pipeline.start(ready=False, command=("-c", program))
+        assert worker.process.wait(120) == 1
+        assert "ZeroDivisionError" in worker.log()
+        assert worker.log().count("Reading 4 partitions") == 1
+        assert pipeline.lag() == 1

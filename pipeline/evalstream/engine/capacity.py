@@ -95,14 +95,16 @@ class Capacity:
         """Have one of a claim's jobs wait for earlier work.
 
         A job that `then_calls` a runner or a metric also waits for a slot, ahead of new messages.
-        One that only has its result left to write goes on at once.
+        One that only has its result left to write goes on without one.
         """
         claim.blocked += 1
         if claim.blocked == claim.jobs:
             self._free_slot(claim)
         await enter_task()
         await earlier
-        if then_calls and not claim.has_slot and self.slots_taken >= self._most_slots:
+        if not then_calls:
+            claim.blocked -= 1
+        elif not claim.has_slot and self.slots_taken >= self._most_slots:
             slot = asyncio.get_running_loop().create_future()
             self._resuming.append((claim, slot))
             await slot
