@@ -18,7 +18,7 @@ from evalstream.errors import ConfigError, EvalstreamError, suggest
 from evalstream.replay.backfill import backfill
 from evalstream.replay.base import Replay
 from evalstream.replay.letters import reread_dead_letters
-from evalstream.replay.progress import Progress, Status
+from evalstream.replay.progress import ReplayProgress, Status
 from evalstream.replay.retries import finish_retries
 from evalstream.replay.selection import Selection
 
@@ -144,7 +144,7 @@ def _stopped_by_signals(replay: Replay) -> Iterator[None]:
 
 
 @contextmanager
-def _showing(progress: Progress) -> Iterator[None]:
+def _showing(progress: ReplayProgress) -> Iterator[None]:
     """One line that changes on a terminal, and a line now and then in a log."""
     stream, finished = sys.stderr, threading.Event()
     terminal = stream.isatty()

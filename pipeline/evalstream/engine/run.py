@@ -86,6 +86,8 @@ class Run:
                     return None
                 except Exception as error:
                     return error
+                if capacity.full:  # Blocked work has resumed while the source was waiting.
+                    await capacity.until_room()
                 if self._shadow_waits is not None:
                     self._shadow_waits.message_read()
                 await pipeline.start_message(delivery, delivery.options or self._options)

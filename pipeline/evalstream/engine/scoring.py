@@ -24,7 +24,7 @@ from evalstream.model.work import WITHHELD, Scores, SessionWork, TurnWork
 
 log = logging.getLogger("evalstream")
 
-_Call = tuple[Metric, Callable[..., Any], tuple[Any, ...]]
+_MetricCall = tuple[Metric, Callable[..., Any], tuple[Any, ...]]
 """A metric, one of its methods, and the arguments."""
 
 _PENDING = Score.error("unfinished")
@@ -50,7 +50,7 @@ class Scorer:
     async def turn(self, session: SessionWork, work: TurnWork, turn: Turn, stale: bool) -> Scores:
         known, unanswered = work.scores, work.runner_failed
         scores = known.copy()
-        slow: list[_Call] = []
+        slow: list[_MetricCall] = []
         for metric in self._turn_metrics:
             if known and _is_final(known.get(metric.name)):
                 continue
@@ -68,7 +68,7 @@ class Scorer:
         works, turns = session.turns, turns_of(session)
         unanswered = any(work.runner_failed for work in works)
         scores: Scores = {}
-        slow: list[_Call] = []
+        slow: list[_MetricCall] = []
         for metric in self._session_metrics:
             name = metric.name
             of_turns = [_comparable(metric, work.scores.get(name)) for work in works]
@@ -93,7 +93,7 @@ class Scorer:
 
     async def tournament(self, contestants: Sequence[SessionWork], known: Scores) -> Scores:
         scores = known.copy()
-        slow: list[_Call] = []
+        slow: list[_MetricCall] = []
         metric: Any
         for metric in self._tournament_metrics:
             if _is_final(known.get(metric.name)):
@@ -125,7 +125,7 @@ class Scorer:
         await enter_task()
         return await measure(metric, metric.score_session, self._shown(metric, turns), scores)
 
-    def _begin(self, call: _Call, scores: Scores, slow: list[_Call]) -> None:
+    def _begin(self, call: _MetricCall, scores: Scores, slow: list[_MetricCall]) -> None:
         """Make an instant call now. Add any other to `slow`."""
         name = call[0].name
         if name in self._instant:
@@ -139,7 +139,7 @@ class Scorer:
         scores[name] = _PENDING  # Holds its place, so that the scores keep the metrics' order.
         slow.append(call)
 
-    async def _finish(self, slow: list[_Call], scores: Scores) -> None:
+    async def _finish(self, slow: list[_MetricCall], scores: Scores) -> None:
         """Make the calls that wait, side by side."""
         await enter_task()
         if len(slow) == 1:
@@ -149,7 +149,7 @@ class Scorer:
             for call in slow:
                 tasks.create_task(self._call(call, scores))
 
-    async def _call(self, call: _Call, scores: Scores) -> None:
+    async def _call(self, call: _MetricCall, scores: Scores) -> None:
         metric, method, arguments = call
         started = perf_counter()
         self._record(metric.name, await measure(metric, method, *arguments), started, scores)

@@ -12,6 +12,7 @@ from evalstream.formats.settings import FORMATS, ReadOptions, SizeLimits
 from evalstream.formats.shapes import flat, otlp
 from evalstream.formats.where import Where
 from evalstream.model.conversation import Dataset, Item, StreamedBatch
+from evalstream.model.stored import Headers
 from evalstream.model.text import one_line
 
 # What exports call their list of records.
@@ -48,7 +49,7 @@ class Decoder:
         self._shapes = _shapes_for(options)
 
     def decode(
-        self, value: object, *, origin: str, key: bytes | None = None, headers: wire.Headers = ()
+        self, value: object, *, origin: str, key: bytes | None = None, headers: Headers = ()
     ) -> list[Item]:
         """The message's items; none if it is filtered. Raises UnreadableError and nothing else.
 

@@ -9,7 +9,7 @@ from evalstream.formats.messages import Message
 
 
 @dataclass(slots=True)
-class _Exchange:
+class _ChatTurn:
     """What the user said, and all that the assistant did before the user spoke again."""
 
     questions: list[str] = field(default_factory=list)
@@ -41,8 +41,8 @@ class _Exchange:
 class Exchanges:
     def __init__(self, messages: list[Message]) -> None:
         self._system: list[str] = []
-        self._greeting = _Exchange()
-        self._turns: list[_Exchange] = []
+        self._greeting = _ChatTurn()
+        self._turns: list[_ChatTurn] = []
         for message in messages:
             current = self._turns[-1] if self._turns else self._greeting
             current.add(message)
@@ -51,7 +51,7 @@ class Exchanges:
             # Anthropic's tool results come in a user's message, which starts no turn.
             elif message.role == "user" and (message.text or not message.results):
                 if current.replied or not self._turns:
-                    self._turns.append(_Exchange())
+                    self._turns.append(_ChatTurn())
                 self._turns[-1].questions.append(message.text)
 
     def __len__(self) -> int:
@@ -75,7 +75,7 @@ class Exchanges:
         return self.shared() | last.fields() | {"history": _history([self._greeting, *earlier])}
 
 
-def _history(turns: list[_Exchange]) -> list[dict[str, Any]]:
+def _history(turns: list[_ChatTurn]) -> list[dict[str, Any]]:
     return [
         {"role": role, "content": text}
         for turn in turns

@@ -1,16 +1,15 @@
 """From a message's bytes to a JSON value, within the limits."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic_core import from_json, to_json
 
 from evalstream.errors import UnreadableError
 from evalstream.formats.settings import SizeLimits
+from evalstream.model.stored import Headers
 from evalstream.model.text import mend, one_line
-
-Headers = Sequence[tuple[str, bytes | None]]
 
 _BOM = b"\xef\xbb\xbf"
 # A Schema Registry frame: its first byte, and its length with the schema's id or GUID.

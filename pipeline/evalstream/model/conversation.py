@@ -14,7 +14,7 @@ def _assume_utc(time: datetime) -> datetime:
     return time if time.tzinfo else time.replace(tzinfo=UTC)
 
 
-Time = Annotated[datetime, AfterValidator(_assume_utc)]
+AwareTime = Annotated[datetime, AfterValidator(_assume_utc)]
 
 
 class IterationLevel(StrEnum):
@@ -52,7 +52,7 @@ class Batch(BaseModel):
     trace_id: str | None = None
     span_id: str | None = None
     attributes: Attributes = Field(default_factory=dict)
-    event_time: Time | None = None
+    event_time: AwareTime | None = None
     end_of_session: bool = False
 
 

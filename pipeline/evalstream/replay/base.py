@@ -22,7 +22,7 @@ from evalstream.kafka.inputs import Input
 from evalstream.llm.spending import OVER_BUDGET
 from evalstream.model.result import Result
 from evalstream.replay.failures import errors
-from evalstream.replay.progress import Progress
+from evalstream.replay.progress import ReplayProgress
 from evalstream.replay.selection import Selection
 
 
@@ -41,7 +41,7 @@ class Replay:
         self.assembly, self.config = assembly, assembly.config
         self.selection = selection
         self.dry_run = dry_run
-        self.progress = Progress()
+        self.progress = ReplayProgress()
         self.stopping = threading.Event()
         """No more work is taken on."""
         self.budget_spent = False

@@ -17,7 +17,7 @@ from evalstream.model.result import RecordSource
 from evalstream.model.stored import Retry, StoredConversation
 from evalstream.model.turn import Turn
 
-_Turn = tuple[SessionMetadata, Batch]
+_SentTurn = tuple[SessionMetadata, Batch]
 
 
 class BlockedError(CodedError):
@@ -93,13 +93,13 @@ class Origins:
 
     def _turns(
         self, outline: StoredConversation, source: RecordSource
-    ) -> dict[tuple[str, str], deque[_Turn]]:
+    ) -> dict[tuple[str, str], deque[_SentTurn]]:
         """The session's turns by source and id. A session is gathered from one partition."""
         reader = self.input(source.topic)
         sources = (step.source for step in outline.steps)
         offsets = {source.offset, *(at.offset for at in sources if isinstance(at, RecordSource))}
         session = outline.metadata.session_id, outline.shadow_of or outline.metadata.assistant_id
-        turns: dict[tuple[str, str], deque[_Turn]] = defaultdict(deque)
+        turns: dict[tuple[str, str], deque[_SentTurn]] = defaultdict(deque)
         for record in self.fetch(source.topic, source.partition, offsets):
             delivery = reader.read(record)
             if delivery.error is not None:

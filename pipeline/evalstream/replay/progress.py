@@ -33,7 +33,7 @@ class _Cause:
     places: list[str] = field(default_factory=list)
 
 
-class Progress:
+class ReplayProgress:
     """`line` may be called from another thread."""
 
     def __init__(self) -> None:

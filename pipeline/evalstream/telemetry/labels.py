@@ -8,7 +8,7 @@ from evalstream.model.text import one_line
 from evalstream.telemetry.settings import TelemetryConfig
 
 T = TypeVar("T")
-Values = tuple[str, ...]
+LabelValues = tuple[str, ...]
 """An assistant, what it is a shadow of, and each of `telemetry.labels`."""
 
 OTHER = "other"
@@ -18,17 +18,17 @@ class Labelled(Generic[T]):
     """One `T` for each combination of values, within the caps. Unused ones expire."""
 
     def __init__(
-        self, config: TelemetryConfig, make: Callable[[Values], T], always: Collection[str]
+        self, config: TelemetryConfig, make: Callable[[LabelValues], T], always: Collection[str]
     ) -> None:
         self._config = config
         self._make = make
         self._always = {"", OTHER, *always}
-        self._entries: dict[Values, T] = {}
-        self._seen: dict[Values, float] = {}
+        self._entries: dict[LabelValues, T] = {}
+        self._seen: dict[LabelValues, float] = {}
         self._known: list[set[str]] = []
         self._expire(time.monotonic())
 
-    def get(self, values: Values) -> T:
+    def get(self, values: LabelValues) -> T:
         now = time.monotonic()
         if values not in self._entries:
             if now - self._expired_at > min(1, self._config.expire_after):
@@ -40,7 +40,7 @@ class Labelled(Generic[T]):
         self._seen[values] = now
         return self._entries[values]
 
-    def current(self) -> list[tuple[Values, T]]:
+    def current(self) -> list[tuple[LabelValues, T]]:
         """Safe to call from another thread."""
         oldest = time.monotonic() - self._config.expire_after
         entries = self._entries.copy().items()
@@ -48,7 +48,7 @@ class Labelled(Generic[T]):
             (values, entry) for values, entry in entries if self._seen.get(values, oldest) > oldest
         ]
 
-    def _capped(self, values: Values) -> Values:
+    def _capped(self, values: LabelValues) -> LabelValues:
         capped = []
         for raw, known in zip(values, self._known, strict=True):
             value = one_line(raw, 100)
@@ -60,7 +60,7 @@ class Labelled(Generic[T]):
             self._note(tuple(capped))
         return tuple(capped)
 
-    def _note(self, values: Values) -> None:
+    def _note(self, values: LabelValues) -> None:
         for value, known in zip(values, self._known, strict=True):
             if value not in self._always:
                 known.add(value)

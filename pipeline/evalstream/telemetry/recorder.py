@@ -14,7 +14,7 @@ from evalstream.model.result import RecordSource, Result, RunnerCall, Score
 from evalstream.model.text import one_line
 from evalstream.model.work import Delivery
 from evalstream.telemetry.counts import SCORE, Histogram
-from evalstream.telemetry.labels import OTHER, Labelled, Values
+from evalstream.telemetry.labels import OTHER, Labelled, LabelValues
 from evalstream.telemetry.settings import TelemetryConfig
 
 STATUSES = ("passed", "failed", "skipped", "error")
@@ -28,7 +28,7 @@ class ScoreSeries:
 
 
 @dataclass(eq=False)
-class Shared:
+class CommonCounts:
     """The counts that have no label but `shadow_of` from traffic. Kept in each group, their sum
     would fall when one expired, and `rate()` would take what was left for new."""
 
@@ -37,13 +37,13 @@ class Shared:
 
 
 @dataclass(slots=True)
-class Group:
+class SeriesGroup:
     """The series of one assistant and set of labels."""
 
-    labels: Values
+    labels: LabelValues
     scores: dict[str, dict[str, ScoreSeries]]
     """By kind, then metric."""
-    shared: Shared
+    shared: CommonCounts
 
 
 class Recorder(Observer):
@@ -57,7 +57,7 @@ class Recorder(Observer):
         self.config = config
         self._metrics = metrics
         self._reasons: set[str] = set()
-        self._shared: WeakValueDictionary[str, Shared] = WeakValueDictionary()
+        self._shared: WeakValueDictionary[str, CommonCounts] = WeakValueDictionary()
         self.groups = Labelled(config, self._new_group, always=runners)
         # Whatever is known beforehand starts at zero: rate() can't see a first increment.
         outcomes = ("scored", "filtered", "dead_letter")
@@ -125,13 +125,13 @@ class Recorder(Observer):
     def lost(self, topic: str, offsets: int) -> None:
         self.offsets_lost[topic] += offsets
 
-    def _group(self, assistant: str, shadow_of: str | None, attributes: Attributes) -> Group:
-        values: Values = assistant, shadow_of or ""
+    def _group(self, assistant: str, shadow_of: str | None, attributes: Attributes) -> SeriesGroup:
+        values: LabelValues = assistant, shadow_of or ""
         if self.config.labels:
             values += tuple(_text(attributes.get(label, "")) for label in self.config.labels)
         return self.groups.get(values)
 
-    def _new_group(self, labels: Values) -> Group:
+    def _new_group(self, labels: LabelValues) -> SeriesGroup:
         scopes = {"turn": {"turn"}, "session": {"turn", "session"}, "best_of": {"tournament"}}
         if not labels[1]:
             del scopes["best_of"]
@@ -139,7 +139,7 @@ class Recorder(Observer):
             kind: {m.name: ScoreSeries(m.version) for m in self._metrics if m.scope in wanted}
             for kind, wanted in scopes.items()
         }
-        return Group(labels, scores, self._shared.setdefault(labels[1], Shared()))
+        return SeriesGroup(labels, scores, self._shared.setdefault(labels[1], CommonCounts()))
 
     def _reason(self, code: str) -> str:
         """A user's metric may put anything in a code."""
@@ -155,7 +155,7 @@ def _text(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _count_contests(group: Group, metric: str, score: Score, production: str | None) -> None:
+def _count_contests(group: SeriesGroup, metric: str, score: Score, production: str | None) -> None:
     for contest in fair_contests(score):
         first, challenger, winner = (
             contest["left_id"],

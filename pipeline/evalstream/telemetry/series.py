@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 
 from evalstream.llm.judge import Judge
 from evalstream.telemetry.counts import Histogram
-from evalstream.telemetry.recorder import Recorder, Shared
+from evalstream.telemetry.recorder import CommonCounts, Recorder
 from evalstream.telemetry.settings import label_name
 
 _SCORED = "assistant shadow_of kind metric version"
@@ -50,7 +50,7 @@ SERIES = {
     "judge_budget_spent": ("gauge", "judge", "1 while the token budget is spent."),
 }
 
-Values = dict[str, Mapping[Any, Any]]
+Samples = dict[str, Mapping[Any, Any]]
 """By series, then by a label's value or a tuple of several."""
 
 
@@ -80,7 +80,7 @@ class Series(Collector):
             names = labels.replace(_SCORED, f"{_SCORED} {chosen}").split()
             yield _family(f"evalstream_{name}", kind, names, meaning, values[name])
 
-    def _pipeline(self) -> Values:
+    def _pipeline(self) -> Samples:
         seen, now = self._recorder, self._gauges()
         return {
             "messages_total": seen.messages,
@@ -97,12 +97,12 @@ class Series(Collector):
             "offsets_lost_total": seen.offsets_lost,
         }
 
-    def _scores(self) -> Values:
+    def _scores(self) -> Samples:
         counts: dict[tuple[str, ...], int] = {}
         values: dict[tuple[str, ...], Histogram] = {}
         unscored: Counter[tuple[str, ...]] = Counter()
         contests: Counter[tuple[str, ...]] = Counter()
-        shared: dict[str, Shared] = {}
+        shared: dict[str, CommonCounts] = {}
         for (assistant, shadow_of, *extra), group in self._recorder.groups.current():
             shared[shadow_of] = group.shared
             for kind, by_metric in group.scores.items():
@@ -121,7 +121,7 @@ class Series(Collector):
             "contests_total": contests,
         }
 
-    def _judging(self) -> Values:
+    def _judging(self) -> Samples:
         stats = {name: judge.stats for name, judge in self._judges.items()}
         calls = {
             (name, outcome): count

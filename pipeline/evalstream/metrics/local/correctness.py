@@ -46,7 +46,7 @@ class Correctness(Metric):
     async def score(self, turn: Turn) -> Score:
         if in_other_language(turn):
             return Score.skipped("unsupported_language")
-        answer = _Answer(turn)
+        answer = _ReadAnswer(turn)
         value = max(map(answer.match, self._alternatives(turn.ground_truth_assistant)))
         reason = None if self.passes(value) else "The answer doesn't say what the reference says."
         return Score.ok(round(value, 4), reason)
@@ -69,7 +69,7 @@ def _is_prose(reference: str) -> bool:
     return per_part >= 10 or (per_part >= 2 and reference.rstrip().endswith((".", "!")))
 
 
-class _Answer:
+class _ReadAnswer:
     """An answer, read once and then matched against each alternative."""
 
     def __init__(self, turn: Turn) -> None:

@@ -4,11 +4,11 @@ from typing import Any, get_args
 
 from evalstream.errors import ConfigError, suggest
 from evalstream.metrics.base import Metric
-from evalstream.metrics.text.personal_data import Kind, find, replaced
+from evalstream.metrics.text.personal_data import DataKind, find, replaced
 from evalstream.model.result import Score
 from evalstream.model.turn import Turn
 
-_KINDS = get_args(Kind)
+_KINDS = get_args(DataKind)
 
 
 def mask(text: str) -> str:

@@ -21,7 +21,7 @@ _PARTS = {
 }
 
 
-class _Call(NamedTuple):
+class _ToolCall(NamedTuple):
     name: str
     parameters: object
     step: object
@@ -116,10 +116,10 @@ def _compare(turn: Turn, expected_tools: list[dict[str, Any]]) -> dict[str, floa
     }
 
 
-def _calls(calls: list[dict[str, Any]], numbered: bool) -> list[_Call]:
+def _calls(calls: list[dict[str, Any]], numbered: bool) -> list[_ToolCall]:
     """Unless every call has a step, a call's place in its list is its step."""
     return [
-        _Call(
+        _ToolCall(
             str(call.get("tool_name")),
             call.get("parameters") or {},
             call["step"] if numbered else place,
@@ -128,7 +128,7 @@ def _calls(calls: list[dict[str, Any]], numbered: bool) -> list[_Call]:
     ]
 
 
-def _pair(expected: list[_Call], used: list[_Call]) -> list[tuple[_Call, _Call]]:
+def _pair(expected: list[_ToolCall], used: list[_ToolCall]) -> list[tuple[_ToolCall, _ToolCall]]:
     """Each expected call with an identical one if any is left, else the next of its name."""
     pairs = []
     for key in (attrgetter("signature"), attrgetter("name")):

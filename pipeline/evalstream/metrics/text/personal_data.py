@@ -6,13 +6,13 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
-Kind = Literal["email", "phone", "card", "iban", "ssn", "ip"]
+DataKind = Literal["email", "phone", "card", "iban", "ssn", "ip"]
 
 
 class Finding(NamedTuple):
     start: int
     end: int
-    kind: Kind
+    kind: DataKind
 
 
 # Models write numbers with unbreakable spaces and hyphens, or in full width.
