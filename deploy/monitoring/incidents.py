@@ -177,14 +177,17 @@ def _worsened(settings: Settings) -> str:
     """An alert can cover every cell, so a later incident among the covered ones is sought here.
 
     It is a part that is far worse than the whole, and than it was itself under the same alerts.
+    A part that is new since those alerts opened, such as a canary, has no past to be worse than.
     """
     is_open, windows = RISE.series("open"), []
     for name, seconds in WINDOWS.items():
         scores = f"evalstream:scores:increase{name}"
         rate, samples = _rate_and_samples(scores)
         rate_before, samples_before = _rate_and_samples(scores, f" offset {settings.time(seconds)}")
+        least = _least_rise(f"1 / {samples} + 1 / {samples_before}")
+        is_new = f"{samples} >= {FEWEST} unless {samples_before} > 0"
         windows.append(
-            f"({_gap(rate, rate_before)} > {_least_rise(f'1 / {samples} + 1 / {samples_before}')}"
+            f"(({_gap(rate, rate_before)} > {least} or ({is_new}))"
             f" unless on ({ASSISTANT})"
             f" ({is_open} unless {is_open} offset {settings.time(2 * seconds + SMOOTHING)}))"
         )

@@ -92,6 +92,16 @@ CASES = {
         + cell((60, 0, 0), (17, 40, 0.3), (8, 40, 0.95), tenant="small", prompt_version="v2"),
         [rose(prompt_version="v2"), rose(tenant="small")],
     ),
+    "everyone, and later a new prompt far more": (
+        tenants((60, 1000, 0.03), (30, 1000, 0.15))
+        + tenants((78, 0, 0), (12, 50, 0.8), prompt_version="v2"),
+        [rose(), rose(prompt_version="v2")],
+    ),
+    "everyone, and later a new prompt just as much": (
+        tenants((60, 1000, 0.03), (30, 1000, 0.15))
+        + tenants((78, 0, 0), (12, 50, 0.15), prompt_version="v2"),
+        [rose()],
+    ),
     "everyone, and later everyone far more": (
         tenants((60, 100, 0.03), (17, 100, 0.2), (8, 100, 0.8)),
         [rose()],
