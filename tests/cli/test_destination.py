@@ -14,6 +14,7 @@ import pytest
 from evalstream.cli.destination import destination
 from tests.support.cli import read_lines, write_lines
 from tests.support.made_up_results import result, write
+from tests.support.servers import AssistantServer, JudgeServer, Reply
 from tests.support.topics import wait_until
 from tests.support.workers import turn
 
@@ -87,10 +88,45 @@ def test_a_later_failure_keeps_both_the_old_file_and_the_new_results(folder):
     assert str(draft) in done.stderr
 
 
-def test_a_run_that_reaches_its_end_replaces_the_file_despite_a_bad_row(folder):
-    assert shell("evaluate logs broken.jsonl --out keep.jsonl").returncode == 1
-    assert ids_in(folder / "keep.jsonl") == ["1", "2"]
+def test_a_bad_row_among_many_or_a_missed_gate_still_replaces_the_file(folder):
+    write_lines(folder / "rows.jsonl", [*map(turn, range(9)), "{oops"])
+    write_lines(folder / "refused.jsonl", [turn(9, response="I'm sorry, I can't help with that.")])
+    done = shell("evaluate rows.jsonl refused.jsonl --fail-under refusal=1 --out keep.jsonl")
+    assert done.returncode == 1
+    assert "Unreadable rows" in done.stderr
+    assert "The mean of refusal" in done.stderr
+    assert len(ids_in(folder / "keep.jsonl")) == 10
     assert not list(folder.glob("*.evalstream-partial"))
+
+
+@pytest.mark.parametrize(
+    ("command", "failing", "count", "is_replaced"),
+    [
+        ("evaluate --runner bot", "judge", 10, False),
+        ("evaluate --runner bot", "judge", 1, True),
+        ("evaluate --runner bot", "runner", 2, False),
+        ("evaluate --runner bot", "rows", 2, False),
+        ("demo --input", "judge", 10, False),
+    ],
+)
+def test_results_that_are_far_from_whole_replace_nothing(
+    folder, command, failing, count, is_replaced
+):
+    answer = {"response": ""} if "--runner" in command else {}
+    rows = [turn(n, context="Open daily.", **answer) for n in range(10)]
+    write_lines(folder / "rows.jsonl", rows + ["{oops"] * count * (failing == "rows"))
+    with JudgeServer() as judge, AssistantServer() as runner:
+        (folder / "evalstream.yaml").write_text(
+            f"metrics: [refusal, context]\njudge: {{base_url: '{judge.url}'}}\n"
+            f"runners: {{bot: {{type: rest, base_url: '{runner.url}'}}}}"
+        )
+        if server := {"judge": judge, "runner": runner}.get(failing):
+            server.script(*[Reply(status=401)] * count)
+        done = shell(f"{command} rows.jsonl --out keep.jsonl")
+    assert done.returncode == 1
+    assert ((folder / "keep.jsonl").read_text() != OLD) == is_replaced
+    [results] = folder.glob("keep.jsonl" if is_replaced else "*.evalstream-partial")
+    assert len(set(ids_in(results)) - {None}) == 10
 
 
 @pytest.mark.parametrize(

@@ -112,8 +112,8 @@ async def _demo(
                     raw=traffic.BROKEN,
                     close_sessions=True,
                 )
-    if out and view.totals.measured:
-        # A rejected row is exit code 1, but these are still the run's results.
+    if out and view.totals.nearly_whole(_rejected(demo)):
+        # A few failures give exit code 1, but these are still the run's results.
         out.finish()
     console = Console(stderr=bool(out and out.is_stdout), highlight=False)
     _summarise(demo, view, console, own=rows is not None)
@@ -124,6 +124,10 @@ def _sample() -> Iterator[Row]:
     for line, message in enumerate(traffic.messages(), 1):
         source, text = FileSource(file="sample", line=line), json.dumps(message)
         yield Row(source, decoder.decode(text, origin=str(source)), None, len(text))
+
+
+def _rejected(demo: Demo) -> int:
+    return demo.tally.unreadable + demo.tally.refused + demo.messages("dead_letter")
 
 
 def _summarise(demo: Demo, view: View, console: Console, own: bool) -> None:
@@ -142,7 +146,7 @@ def _summarise(demo: Demo, view: View, console: Console, own: bool) -> None:
         console.print("Next, your own file:  evalstream evaluate FILE")
         return
     problems = []
-    if rejected := demo.tally.unreadable + demo.tally.refused + letters:
+    if rejected := _rejected(demo):
         problems.append(f"Rejected rows, each named above: {rejected:,}.")
     elif not demo.sent and not demo.tally.filtered:
         problems.append("There was nothing to score.")

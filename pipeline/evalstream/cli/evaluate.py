@@ -84,8 +84,8 @@ def command(
             retriever.inputs = for_turns, for_sessions
             run = Run(assembly.engine(rows), retriever._as_source(), _Writers(writers), FINITE)
             loop.run(run.complete_and_close())
-        if results and totals.measured:
-            # A bad row or a missed gate is exit code 1, but these are still the run's results.
+        if results and totals.nearly_whole(rows.unreadable):
+            # A few failures or a missed gate give exit code 1, but these are still the results.
             results.finish()
 
         console = Console(stderr=bool(results and results.is_stdout), highlight=False)

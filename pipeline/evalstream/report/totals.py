@@ -13,6 +13,7 @@ from evalstream.model.result import Result
 from evalstream.model.text import one_line
 
 _MOST_REASONS = 20
+_TOLERABLE_LOSS = 0.1
 
 
 @dataclass
@@ -66,9 +67,13 @@ class Totals:
             reason = score.reason or "other"
             reasons[reason if reason in reasons or len(reasons) < _MOST_REASONS else "other"] += 1
 
-    @property
-    def measured(self) -> bool:
-        return any(totals.scored for totals in self.metrics.values())
+    def nearly_whole(self, unreadable: int) -> bool:
+        """Whether something was measured, and few of the turns or of any metric's scores failed."""
+        metrics = self.metrics.values()
+        losses = [(unreadable + self.runner_failures, unreadable + self.results["turn"])]
+        losses += [(each.errors.total(), each.errors.total() + each.scored) for each in metrics]
+        measured = any(each.scored for each in metrics)
+        return measured and all(lost <= _TOLERABLE_LOSS * due for lost, due in losses)
 
     @property
     def failures(self) -> int:
