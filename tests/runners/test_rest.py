@@ -86,6 +86,7 @@ async def test_a_reply_without_the_answer_names_the_setting(assistant_server, re
         ),
         (stream("data: a", "data: [DONE]", trickle=True), {}, "a"),
         (stream({"response": "a"}, {"response": "ab"}, {"response": ""}), {"events": "last"}, "ab"),
+        (stream("data: a", "event: message_complete\ndata: ab"), {"events": "last"}, "ab"),
         (stream({"response": "\ud83d"}, {"response": "\ude00"}), {}, "😀"),
         (
             stream({"choices": []}, {"choices": [{"delta": {"content": "a"}}]}),
@@ -156,6 +157,8 @@ async def test_only_the_answer_is_taken_from_a_stream(assistant_server, rest, pa
         ("delta", [*RESPONSE, typed("response.failed")], "server_error"),
         ("delta", [{"delta": "At"}, typed("error", errorText="x"), "data: [DONE]"], "server_error"),
         (CONTENT, [chunk("At"), chunk(finish="error"), "data: [DONE]"], "server_error"),
+        ("delta", [{"delta": "At"}, typed("finish", finishReason="error")], "server_error"),
+        ("", ["data: At", {"error": {"message": "x"}}], "server_error"),
         ("delta", RESPONSE, "disconnected"),
         ("delta.text", MESSAGE, "disconnected"),
         (CONTENT, [chunk("At")], "disconnected"),

@@ -19,7 +19,7 @@ from evalstream.calls.failure import (
     too_large,
 )
 from evalstream.calls.json_text import encode_json
-from evalstream.calls.wordings import EventRole, role_of_event
+from evalstream.calls.wordings import EventRole, ending_of, role_of_event
 from evalstream.formats.paths import JsonPath
 from evalstream.model.text import mend, one_line
 from evalstream.runners.built_in import Answer
@@ -78,7 +78,7 @@ class ReplyReader:
                     break
                 data = self._json_in(event)
                 roles = _roles(event.name, data)
-                if "failure" in roles:
+                if "failure" in roles or self._is_plain_error(event):
                     said = one_line(scrub(event.data, self.secrets))
                     raise AttemptError("server_error", f"The stream reported an error: {said}")
                 unfinished = "closing" not in roles and (unfinished or "opening" in roles)
@@ -119,6 +119,12 @@ class ReplyReader:
         may_be_json = self.answer_path and event.data.startswith(("{", '"'))
         return _parsed(event.data) if may_be_json else None
 
+    def _is_plain_error(self, event: ServerEvent) -> bool:
+        """A stream of plain text may still report its failure in JSON."""
+        if self.answer_path or not event.data.startswith("{"):
+            return False
+        return bool((_parsed(event.data) or {}).get("error"))
+
     def _piece_in(self, event: ServerEvent, data: object, roles: set[EventRole]) -> str | None:
         """The part of the answer that an event holds, if any."""
         if "aside" in roles:
@@ -126,7 +132,9 @@ class ReplyReader:
         if isinstance(data, dict):
             piece = self._answer.find(data)
             return piece if isinstance(piece, str) else None
-        if roles:  # The event is about the stream, so its plain data is no part of the answer.
+        # The plain data of an event about the stream is no part of the answer, except that the
+        # event which ends a message may hold all of it.
+        if roles and not (self.events == "last" and event.name.startswith("message_")):
             return None
         return data if isinstance(data, str) else event.data
 
@@ -151,6 +159,8 @@ def _roles(name: str, data: object) -> set[EventRole]:
     roles = _roles_of([name, *map(data.get, _KIND_KEYS)])
     choice = first_choice(data)
     if data.get("error") or error_in_choice(choice):
+        roles.add("failure")
+    if ending_of(data.get("finishReason")) == "failed":  # Vercel's AI SDK
         roles.add("failure")
     if choice.get("finish_reason"):
         roles.add("closing")
