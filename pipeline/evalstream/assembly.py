@@ -102,7 +102,7 @@ def _runner(name: str, entry: RunnerConfig) -> SupervisedRunner:
     # Null means the default, as leaving the key out does.
     options = {key: value for key, value in options.items() if value is not None}
     if has_own_limits(kind):
-        # We built it, so we may finish it: a subclass's constructor may not pass the limits on.
+        # A subclass's constructor may not take the limits, so they are set on the new runner.
         given = _take(options, set(parameters(Limits)))
         limits = construct(Limits, asdict(kind.caller.limits) | given, place)
         kind.caller = Caller(f"The runner {name}", limits)

@@ -44,11 +44,11 @@ class Lockstep:
 
     def start(self, coroutine: Coroutine[Any, Any, None]) -> None:
         """Run a coroutine here and now, as far as its first `next_stage` or `enter_task`."""
-        outer, self._stepping = self._stepping, True
+        self._stepping = True
         try:
             self._step(coroutine)
         finally:
-            self._stepping = outer
+            self._stepping = False
         if self._paused and not self._scheduled:
             self._scheduled = True
             self._tasks.create_task(self._run_paused())
@@ -84,5 +84,5 @@ class Lockstep:
 @types.coroutine
 def enter_task() -> Generator[None, None, None]:
     """Await this before anything that may wait or set a timeout, if the coroutine may be running
-    in `Lockstep`. Until then it is part of another's task, which a timeout would cancel."""
+    in `Lockstep`. Until then it shares a task, and its timeout would cancel the others."""
     yield

@@ -10,7 +10,7 @@ import pytest
 
 from evalstream import CallError, Empty, Metric, Pii, Score
 from evalstream.engine.engine import Engine
-from evalstream.engine.ports import FINITE, Source
+from evalstream.engine.ports import FINITE, Observer, Source
 from evalstream.engine.privacy import Privacy
 from evalstream.engine.run import Run
 from evalstream.engine.scoring import sampled, skipped
@@ -18,7 +18,7 @@ from evalstream.metrics.local.pii import mask
 from evalstream.model.result import Result, encode, result_id
 from evalstream.model.work import WITHHELD, Delivery, Known
 from evalstream.runners.supervised import SupervisedRunner
-from tests.support.library import Kept, Stated, Witness, run, session, turn
+from tests.support.library import Kept, Stated, Witness, run, session, settle, start, turn, until
 
 
 class Paid(Witness):
@@ -331,3 +331,48 @@ async def test_known_scores_are_kept_and_a_withheld_one_reaches_its_session():
     assert list(witness.turns) == ["new", "seen"]
     means = {result.session_id: result.scores["witness"] for result in sink.of("session")}
     assert (means["a"].value, means["b"].reason) == (0.625, WITHHELD)
+
+
+@pytest.mark.parametrize("error", [TimeoutError(), ExceptionGroup("", [KeyError()])])
+async def test_a_helper_that_cancels_the_metrics_task_fails_only_its_score(error):
+    class Impatient(Metric):
+        async def score(self, turn):
+            asyncio.current_task().cancel()
+            with suppress(asyncio.CancelledError):
+                await asyncio.Event().wait()
+            raise error
+
+    sink = await run([turn("1"), turn("2")], [Impatient()], live=True)
+    assert [result.scores["impatient"].status for result in sink.results] == ["error"] * 2
+
+
+async def test_a_subclass_of_an_instant_metric_may_wait(caplog):
+    class Logged(Empty):
+        async def score(self, turn):
+            calls.append(turn.qa_id)
+            await asyncio.sleep(0.001)
+            return await super().score(turn)
+
+    calls = []
+    await run([turn("1")], [Logged()], live=True)
+    assert (calls, caplog.text) == (["1"], "")
+
+
+async def test_a_result_is_counted_only_once_it_is_confirmed():
+    class Slow(Kept):
+        def write(self, result):
+            super().write(result)
+            return confirmation
+
+    class Counts(Observer):
+        def result_written(self, result, stale):
+            counted.append(result.qa_id)
+
+    confirmation, counted = asyncio.get_running_loop().create_future(), []
+    task, sink = start([turn("1")], [Stated()], live=True, sink=Slow(), observer=Counts())
+    await until(lambda: sink.results)
+    await settle()
+    assert counted == []
+    confirmation.set_result(None)
+    await task
+    assert counted == ["1"]

@@ -2,6 +2,7 @@ import asyncio
 import json
 import threading
 from contextlib import aclosing, closing
+from unittest import mock
 
 import pytest
 
@@ -222,3 +223,22 @@ def test_a_partial_record_and_a_repeat_cost_one_judge_call_in_all(queue, ids):
     assert (partial.status, partial.reason) == ("skipped", "no_answer")
     assert [score.value for score in (complete, repeat, *session)] == [0.9] * (2 + len(ids))
     assert len({result.id for result in results[:3]}) == 1
+
+
+async def test_leaving_the_loop_acks_a_message_whose_shadow_it_has_dealt_with(queue):
+    async def candidate(query):
+        return "Yes."
+
+    source, seen = queue([message(str(n), session_id="s") for n in range(3)]), []
+    async with aclosing(Stated.stream(source, shadows={"next": candidate})) as results:
+        async for result in results:
+            if ("0", "next") in seen:
+                break
+            seen.append((result.qa_id, result.assistant_id))
+    assert [each["id"] for each in source.acked] == ["0"]
+
+
+async def test_an_ack_may_be_a_mock():
+    with mock.patch.object(Asynchronous, "ack") as ack:
+        assert len([r async for r in Stated.stream(Asynchronous([message("a")]))]) == 1
+    ack.assert_awaited_once_with(message("a"))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evalstream.coroutines import enter_task
+from evalstream.engine.ports import Confirmation
 from evalstream.model.settings import WorkLimits
 from evalstream.model.work import Delivery
 
@@ -27,14 +28,15 @@ class Claim:
     """Its place in the order of arrival."""
     has_slot: bool = True
     jobs: int = 1
-    """Those that haven't ended. Setting the others up counts as the first."""
+    """Those that haven't ended, and one more until all have been started."""
     blocked: int = 0
     """Of those, how many only wait for earlier work of their session."""
     scored: bool = False
     """It has had a job, and so was not filtered out."""
     closed: Sequence[Sequence[str]] = ()
     """For each gathered session that it closed, the keys of the stored turns."""
-    shadows: Sequence[asyncio.Task[None]] = ()
+    shadows: Sequence[asyncio.Task[Confirmation]] = ()
+    """Each gives the confirmation of its last write."""
 
 
 class Capacity:
@@ -45,7 +47,7 @@ class Capacity:
     """
 
     def __init__(self, limits: WorkLimits) -> None:
-        self.claimed = 0
+        self.admitted = 0
         """Every claim so far."""
         self.claims = 0
         """Those that aren't released yet."""
@@ -74,11 +76,11 @@ class Capacity:
 
     def claim(self, delivery: Delivery | None, size: int) -> Claim:
         """Never refused, since a message's size is known only once it has been read."""
-        self.claimed += 1
+        self.admitted += 1
         self.claims += 1
         self.slots_taken += 1
         self._bytes += size
-        return Claim(delivery, size, self.claimed)
+        return Claim(delivery, size, self.admitted)
 
     def add_job(self, claim: Claim) -> None:
         claim.jobs += 1

@@ -17,7 +17,7 @@ from evalstream.engine import records
 from evalstream.engine.capacity import Capacity, Claim
 from evalstream.engine.engine import Engine
 from evalstream.engine.order import Order
-from evalstream.engine.ports import Mode, Sink
+from evalstream.engine.ports import Confirmation, Mode, Sink
 from evalstream.engine.scoring import Scorer, sampled
 from evalstream.engine.sessions import GatheredSession, Gatherer
 from evalstream.engine.settling import Settler
@@ -33,8 +33,8 @@ from evalstream.model.work import Delivery, Known, Scores, SessionWork, TurnWork
 
 Job = Coroutine[Any, Any, None]
 
-# A very long session lets other work run after this many of its turns.
-_YIELD_EVERY = 64
+# A very long message lets other work run after this many of its turns.
+_TURNS_BETWEEN_PAUSES = 64
 
 
 class Pipeline:
@@ -79,6 +79,8 @@ class Pipeline:
         if delivery.retry is not None:
             await self._start_retry(claim, delivery.retry)
         for index, item in enumerate(delivery.items):
+            if index and index % _TURNS_BETWEEN_PAUSES == 0:
+                await asyncio.sleep(0)
             session = _work_for(item, delivery, options)
             if options.sample < 1 and not sampled(session.key, options.sample):
                 continue
@@ -125,7 +127,7 @@ class Pipeline:
         transcript = Transcript()
         for number, work in enumerate(session.turns, 1):
             self._start(claim, self._turn(claim, session, work, transcript, alone=False))
-            if number % _YIELD_EVERY == 0:
+            if number % _TURNS_BETWEEN_PAUSES == 0:
                 await asyncio.sleep(0)
         self._start(claim, self._whole_session(claim, session, known, closed_by))
 
@@ -219,7 +221,7 @@ class Pipeline:
         if runner is None or turn.answered or (work.runner_call and work.runner_call.success):
             return
         await enter_task()
-        answered, work.runner_call = await runner.answer(
+        batch, work.runner_call = await runner.answer(
             work.batch,
             turn.session_id,
             context=turn.context,
@@ -228,7 +230,7 @@ class Pipeline:
             attributes=turn.attributes,
         )
         # The turn stays the one that was asked, whatever else the runner changed.
-        work.batch = answered.model_copy(update={"qa_id": turn.qa_id, "query": turn.query})
+        work.batch = batch.model_copy(update={"qa_id": turn.qa_id, "query": turn.query})
         work.scores = {}
         self._runner_calls_ended += 1
         self._observer.runner_called(work.runner_call)
@@ -284,7 +286,7 @@ class Pipeline:
 
     def _write(self, result: Result, stale: bool) -> None:
         self._settler.wrote(self._sink.write(result))
-        self._observer.result_written(result, stale)
+        self._settler.add((result, stale))
 
     def _write_retry(
         self, result: Result, sessions: Sequence[SessionWork], finished: bool = False
@@ -306,23 +308,41 @@ class Pipeline:
 
     async def _shadow(
         self, shadows: Shadows, production: SessionWork, candidates: list[SessionWork], whole: bool
-    ) -> None:
-        """The candidates take production's way, and then meet production in a tournament."""
-        async with asyncio.TaskGroup() as tasks:
-            jobs = Lockstep(tasks)
-            for session in candidates:
-                transcript = Transcript() if whole else None
-                for work in session.turns:
-                    turn = self._turn(None, session, work, transcript, alone=not whole)
-                    jobs.start(turn)
-                if whole:
-                    jobs.start(self._whole_session(None, session, {}, "complete"))
+    ) -> Confirmation:
+        """Have the candidates answer and be scored as production was, and then play production in
+        a tournament. Gives the confirmation of the last write."""
+        jobs: list[Job] = []
+        for session in candidates:
+            transcript = Transcript() if whole else None
+            jobs += (
+                self._turn(None, session, w, transcript, alone=not whole) for w in session.turns
+            )
+            if whole:
+                jobs.append(self._whole_session(None, session, {}, "complete"))
+        confirmation: Confirmation = None
+
+        async def run(job: Job) -> None:
+            nonlocal confirmation
+            await job
+            confirmation = self._settler.latest
+
+        try:
+            if len(jobs) == 1:
+                await run(jobs[0])
+            else:
+                # Tasks start in the order in which they are made, so the jobs queue in theirs.
+                async with asyncio.TaskGroup() as tasks:
+                    for job in jobs:
+                        tasks.create_task(run(job))
+        finally:
+            for job in jobs:
+                job.close()  # One that was cancelled before it began would warn of that.
         for session in candidates:
             shadows.end(session)
         contestants = [each for each in (production, *candidates) if answered(each)]
         if self._scorer.scores_tournaments and len(contestants) > 1:
-            await self._tournament(contestants, {})
-        await self._settler.until_confirmed()
+            await run(self._tournament(contestants, {}))
+        return confirmation
 
     async def _wait_for(
         self, earlier: asyncio.Future[None], claim: Claim | None, *, then_calls: bool
@@ -355,7 +375,7 @@ def _work_for(item: Item, delivery: Delivery, options: InputOptions) -> SessionW
 
 
 def _known_scores(known: Mapping[str, Known] | None, session: SessionWork) -> Scores:
-    found = known and known.get(records.session_id_of(session))
+    found = known and known.get(records.id_of_session(session))
     return found.scores if found else {}
 
 

@@ -1,8 +1,8 @@
 """What the engine needs from the world around it."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Coroutine, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncGenerator, Coroutine, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from evalstream.model.conversation import Attributes
@@ -52,7 +52,8 @@ class Sink:
     def retry(self, record: Retry) -> Confirmation:
         """Keep what is needed to finish a failed result. Most sinks have nowhere to.
 
-        A turn that came as a retry is always reported here, as `finished` if it now is.
+        When a turn's retry succeeds, its new record comes here too, marked as `finished`. A
+        gathered session's retry needs that, to take the turn's scores without paying again.
         """
         return None
 
@@ -86,9 +87,13 @@ class Observer:
 
     def message_done(self, delivery: Delivery, disposition: Disposition) -> None: ...
 
-    def result_written(self, result: Result, stale: bool) -> None: ...
+    def result_written(self, result: Result, stale: bool) -> None:
+        """Told once the sink has confirmed it."""
 
     def metric_timed(self, metric: str, seconds: float) -> None: ...
+
+    def skip_made_error(self, code: str) -> None:
+        """A metric gave one of the mode's `retry_skips`."""
 
     def runner_called(self, call: RunnerCall) -> None: ...
 
@@ -108,8 +113,8 @@ class Mode:
     """Also close sessions by the wall clock, on partitions that are caught up."""
     skip_slow_shadows: bool = False
     """Skip a shadow that has fallen behind, rather than slow production down to its pace."""
-    retry_skips: frozenset[str] = frozenset()
-    """Skip codes to report as errors, so that those scores are tried again."""
+    retry_skips: Mapping[str, str] = field(default_factory=dict)
+    """Skip codes to report as errors, so that those scores are tried again, with their details."""
     dry_run: bool = False
     """Call no metric. A score that would be computed is withheld."""
 

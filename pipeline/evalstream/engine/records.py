@@ -16,7 +16,7 @@ def id_of(kind: Kind, session: SessionWork, qa_id: str | None) -> str:
     )
 
 
-def session_id_of(session: SessionWork) -> str:
+def id_of_session(session: SessionWork) -> str:
     return id_of("session", session, session.turns[0].batch.qa_id if session.turns else None)
 
 
@@ -51,7 +51,7 @@ def turn_result(session: SessionWork, work: TurnWork) -> Result:
 def session_result(session: SessionWork, scores: Scores, closed_by: ClosedBy) -> Result:
     metadata = session.metadata
     return Result(
-        id=session_id_of(session),
+        id=id_of_session(session),
         kind="session",
         session_id=metadata.session_id,
         assistant_id=metadata.assistant_id,

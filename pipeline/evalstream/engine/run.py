@@ -15,7 +15,7 @@ from evalstream.engine.shadows import ShadowWaits
 from evalstream.model.settings import InputOptions
 
 # Messages that never wait are scored inside intake, which lets other tasks run this often.
-_YIELD_EVERY = 32
+_MESSAGES_BETWEEN_PAUSES = 32
 _QUIET_CHECK_SECONDS = 0.25
 
 
@@ -97,7 +97,7 @@ class Run:
                     await self._play_tournaments(all_of_them=False)
                 if capacity.full:
                     await capacity.until_room()
-                elif capacity.claimed % _YIELD_EVERY == 0:
+                elif capacity.admitted % _MESSAGES_BETWEEN_PAUSES == 0:
                     await asyncio.sleep(0)
 
     async def _close_quiet_sessions(self) -> None:

@@ -42,7 +42,7 @@ class Scorer:
         self._tournament_metrics = [metric for metric in metrics if metric.scope == "tournament"]
         self.scores_sessions = bool(self._session_metrics)
         self.scores_tournaments = bool(self._tournament_metrics)
-        self._instant = {metric.name for metric in metrics if metric.instant}
+        self._instant = {metric.name for metric in metrics if _declares_instant(metric)}
         self._privacy = privacy
         self._observer = observer
         self._mode = mode
@@ -156,10 +156,21 @@ class Scorer:
 
     def _record(self, name: str, score: Score, started: float, scores: Scores) -> None:
         if score.status == "skipped" and score.reason in self._mode.retry_skips:
-            score = score.model_copy(update={"status": "error"})
+            code, details = str(score.reason), {"detail": self._mode.retry_skips[str(score.reason)]}
+            score = Score(status="error", reason=code, version=score.version, details=details)
+            self._observer.skip_made_error(code)
         scores[name] = score
         self.calls_ended += 1
         self._observer.metric_timed(name, perf_counter() - started)
+
+
+def _declares_instant(metric: Metric) -> bool:
+    """A subclass that writes its own method inherits `instant` from code that it has replaced."""
+    method = "score" if metric.scope == "turn" else "score_session"
+    for declared in map(vars, (metric, *type(metric).__mro__)):
+        if "instant" in declared or method in declared:
+            return bool(declared.get("instant"))
+    return False
 
 
 def sampled(key: str, share: float) -> bool:
@@ -196,8 +207,10 @@ async def measure(metric: Metric, method: Callable[..., Any], *arguments: Any) -
         async with asyncio.timeout(metric.timeout):
             return _checked(metric, await method(*arguments))
     except (Exception, asyncio.CancelledError, SystemExit) as error:
-        task = asyncio.current_task()
-        if task is not None and task.cancelling() and not isinstance(error, CodedError):
+        # Timeout helpers and task groups may leave a task marked as cancelling, so their errors
+        # are the metric's own whatever that mark says.
+        own = isinstance(error, CodedError | TimeoutError | ExceptionGroup)
+        if not own and (task := asyncio.current_task()) is not None and task.cancelling():
             raise
         return _failure(metric, error)
 

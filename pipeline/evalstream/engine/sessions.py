@@ -42,7 +42,7 @@ class GatheredSession:
     """Its turns that are still being worked on."""
     all_stored: asyncio.Future[None] | None = None
     known: Mapping[str, Known] | None = None
-    """What came with its first turn."""
+    """The known scores that its first turn was delivered with, which may include its own."""
 
 
 class _Clock:

@@ -2,19 +2,21 @@
 
 import asyncio
 from collections import deque
+from contextlib import suppress
 from functools import partial
 
 from evalstream.engine.capacity import Capacity, Claim
 from evalstream.engine.ports import Confirmation, Disposition, Observer, Source, TurnStore
 from evalstream.engine.shadows import ShadowWaits
+from evalstream.model.result import Result
 from evalstream.model.work import Delivery
 
 
 class Settler:
     """One task waits for every confirmation, so a batch of messages costs one wait, not one each.
 
-    Writes are confirmed in order. So a claim whose jobs have ended waits for the confirmation of
-    the latest write, whoever made that.
+    Results and finished claims wait in one queue, and writes are confirmed in order. So a claim
+    waits for the confirmation of the latest write before it, whoever made that.
     """
 
     def __init__(
@@ -27,52 +29,50 @@ class Settler:
         tasks: asyncio.TaskGroup,
     ) -> None:
         """Without `shadow_waits`, a message waits for its shadows however long they take."""
+        self.latest: Confirmation = None
+        """That of the latest write."""
         self._source, self._store, self._capacity = source, store, capacity
         self._observer, self._shadow_waits, self._tasks = observer, shadow_waits, tasks
-        self._queue: deque[tuple[Claim, Confirmation]] = deque()
-        self._latest: Confirmation = None
-        self._running = False
+        self._queue: deque[tuple[Confirmation, Claim | tuple[Result, bool]]] = deque()
+        self._emptying: asyncio.Task[None] | None = None
         self._acks: set[asyncio.Task[None]] = set()
+        self._shadowed: dict[asyncio.Task[None], Claim] = {}
 
     def wrote(self, confirmation: Confirmation) -> None:
-        self._latest = confirmation or self._latest
+        self.latest = confirmation or self.latest
 
-    def add(self, claim: Claim) -> None:
-        """Call it when the claim's last job has ended."""
-        self._queue.append((claim, self._latest))
-        if not self._running:
-            self._running = True
-            self._tasks.create_task(self._run())
-
-    async def until_confirmed(self) -> None:
-        """Wait for all that has been written so far."""
-        if self._latest is not None:
-            # Other writes share the confirmation, so cancelling this wait must not cancel it.
-            await asyncio.shield(self._latest)
+    def add(self, entry: Claim | tuple[Result, bool]) -> None:
+        """A claim whose last job has ended, or a result just written and whether it is stale."""
+        self._queue.append((self.latest, entry))
+        if self._emptying is None:
+            self._emptying = self._tasks.create_task(self._empty_queue())
 
     async def finish_acks(self, timeout: float) -> None:
-        """Acknowledge what is confirmed by now, and wait for the acks that take time."""
-        self._settle_confirmed()
-        if self._acks:
-            await asyncio.wait(self._acks, timeout=timeout)
+        """Wait for the acks of the messages whose writes are confirmed by now."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while self._emptying and not self._emptying.done() and _is_safe(self._queue[0][0]):
+                    await asyncio.sleep(0)
+                if due := [task for task, claim in self._shadowed.items() if _shadows_safe(claim)]:
+                    await asyncio.wait(due)
+                if self._acks:
+                    await asyncio.wait(self._acks)
 
-    async def _run(self) -> None:
-        while pending := self._settle_confirmed():
-            await asyncio.shield(pending)
-        self._running = False
-
-    def _settle_confirmed(self) -> Confirmation:
-        """Settle claims up to the first that isn't confirmed, and give what that one waits for."""
+    async def _empty_queue(self) -> None:
         queue = self._queue
         while queue:
-            claim, confirmation = queue[0]
+            confirmation, entry = queue[0]
             if confirmation is not None:
                 if not confirmation.done():
-                    return confirmation
+                    # Other writes share it, so cancelling this wait must not cancel it.
+                    await asyncio.shield(confirmation)
                 confirmation.result()
             queue.popleft()
-            self._settle(claim)
-        return None
+            if isinstance(entry, Claim):
+                self._settle(entry)
+            else:
+                self._observer.result_written(*entry)
+        self._emptying = None
 
     def _settle(self, claim: Claim) -> None:
         for keys in claim.closed:
@@ -81,7 +81,9 @@ class Settler:
         if delivery is None:
             self._capacity.release(claim)
         elif claim.shadows:
-            self._tasks.create_task(self._ack_after_shadows(claim, delivery))
+            task = self._tasks.create_task(self._ack_after_shadows(claim, delivery))
+            self._shadowed[task] = claim
+            task.add_done_callback(self._shadowed.pop)
         elif ack := self._ack(delivery):
             ack.add_done_callback(partial(self._acked, claim, delivery))
         else:
@@ -104,10 +106,10 @@ class Settler:
         if self._shadow_waits is not None:
             # Production is done, and makes room for more. Only its ack waits.
             self._release(claim, delivery)
-            await self._shadow_waits.wait(claim.shadows)
+            await self._shadow_waits.wait(_until_shadows_safe(claim))
             self._ack(delivery)
             return
-        await asyncio.gather(*claim.shadows)
+        await _until_shadows_safe(claim)
         if ack := self._ack(delivery):
             await ack
         self._release(claim, delivery)
@@ -118,3 +120,21 @@ class Settler:
         )
         self._observer.message_done(delivery, disposition)
         self._capacity.release(claim)
+
+
+async def _until_shadows_safe(claim: Claim) -> None:
+    for shadow in claim.shadows:
+        # Giving up on the wait must stop neither the shadow nor its write.
+        if confirmation := await asyncio.shield(shadow):
+            await asyncio.shield(confirmation)
+
+
+def _shadows_safe(claim: Claim) -> bool:
+    return all(
+        s.done() and not s.cancelled() and not s.exception() and _is_safe(s.result())
+        for s in claim.shadows
+    )
+
+
+def _is_safe(confirmation: Confirmation) -> bool:
+    return confirmation is None or confirmation.done()

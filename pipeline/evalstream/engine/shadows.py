@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter, OrderedDict
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -74,21 +74,23 @@ class ShadowWaits:
     def __init__(self, patience: int) -> None:
         self._patience = patience
         self._read = 0
-        self._waiting: OrderedDict[asyncio.Event, int] = OrderedDict()
+        self._waiting: OrderedDict[asyncio.Timeout, int] = OrderedDict()
 
     def message_read(self) -> None:
         self._read += 1
         while self._waiting and self._read - next(iter(self._waiting.values())) > self._patience:
-            self._waiting.popitem(last=False)[0].set()
+            deadline, _ = self._waiting.popitem(last=False)
+            if not deadline.expired():
+                deadline.reschedule(0)
 
-    async def wait(self, tasks: Sequence[asyncio.Task[None]]) -> None:
-        over = asyncio.Event()
-        self._waiting[over] = self._read
-        asyncio.gather(*tasks, return_exceptions=True).add_done_callback(lambda _: over.set())
+    async def wait(self, shadows: Awaitable[None]) -> None:
         with suppress(TimeoutError):
-            async with asyncio.timeout(_LONGEST_WAIT):
-                await over.wait()
-        self._waiting.pop(over, None)
+            async with asyncio.timeout(_LONGEST_WAIT) as deadline:
+                self._waiting[deadline] = self._read
+                try:
+                    await shadows
+                finally:
+                    self._waiting.pop(deadline, None)
 
 
 def _unanswered(production: SessionWork, shadow: str, whole: bool) -> SessionWork:

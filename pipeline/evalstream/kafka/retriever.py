@@ -58,7 +58,7 @@ class TopicRetriever(QueueRetriever):
     def payload(self, message: TopicMessage) -> Any:
         return message.record.value
 
-    def _decode_payload(self, message: TopicMessage, payload: Any) -> Delivery:
+    def _delivery_from_payload(self, message: TopicMessage, payload: Any) -> Delivery:
         return self._inputs[message.record.topic].read_value(message.record, payload)
 
     @never_waits
@@ -116,8 +116,8 @@ class KafkaRetriever(TopicRetriever):
             sasl=sasl,
         )
 
-    def _decode_payload(self, message: TopicMessage, payload: Any) -> Delivery:
-        delivery = super()._decode_payload(message, payload)
+    def _delivery_from_payload(self, message: TopicMessage, payload: Any) -> Delivery:
+        delivery = super()._delivery_from_payload(message, payload)
         delivery.options = None  # The run's own apply, such as its runner.
         if error := delivery.error:
             delivery.error = UnreadableError(error.code, f"{delivery.origin}: {error.detail}")

@@ -31,14 +31,14 @@ def _all_fields(kind: type[BaseModel]) -> set[str]:
     return set(kind.model_fields)
 
 
-def unchecked(kind: type[Model], fields: dict[str, Any]) -> Model:
+def unchecked(kind: type[Model], fields: dict[str, Any], given: set[str] | None = None) -> Model:
     """A model from all of its fields, in their order, whose values are known to be valid.
 
     For those that are built for every message. `model_construct` is slower than validating.
     """
     model = object.__new__(kind)
     _set_fields(model, fields)
-    _set_given(model, _all_fields(kind))
+    _set_given(model, given or _all_fields(kind))
     _set_extra(model, None)
     _set_private(model, None)
     return model
@@ -73,7 +73,7 @@ class Score(_Documented):
                 "version": "",
                 "details": details,
             }
-            return unchecked(cls, fields)
+            return unchecked(cls, fields, given={"value", "reason", "details"})
         return cls(value=value, reason=reason, details=details)
 
     @classmethod

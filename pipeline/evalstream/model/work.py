@@ -14,7 +14,7 @@ from evalstream.model.stored import Retry, StoredConversation, StoredStep
 Scores = dict[str, Score]
 """By the metric's name."""
 
-WITHHELD = "withheld"
+WITHHELD = "evalstream.withheld"
 """The skip code of a known score that keeps its metric from being called, on the turn and on
 every session that the turn is part of."""
 

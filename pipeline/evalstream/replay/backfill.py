@@ -87,7 +87,7 @@ class _Backfill(Source, Sink):
                 delivery.items = [
                     item
                     for item in delivery.items
-                    if (inside or span.hold(item, record.timestamp))
+                    if (inside or span.includes(item, record.timestamp))
                     and replay.selection.has_any([metadata_of(item)])
                 ]
                 if delivery.error is not None and inside:
@@ -109,7 +109,7 @@ class _Backfill(Source, Sink):
         session = self._options.namespace, metadata.assistant_id, metadata.session_id
         for batch in batches_of(item):
             turn_id = result_id("turn", *session, batch.qa_id)
-            session_id = result_id("session", *session, batch.qa_id)
+            session_result_id = result_id("session", *session, batch.qa_id)
             before = self._earlier.get(turn_id)
             answer = before.answer
             turn = _with_answer(metadata, batch, answer)
@@ -118,10 +118,10 @@ class _Backfill(Source, Sink):
                 for metric in self._replay.assembly.metrics
                 if (why := self._why_unknown(metric, turn, answer))
             }
-            # A message that has its answer is scored, whatever a runner once did.
+            # A runner's failure is passed on only if the turn still has no answer.
             call = answer.call if answer and (answer.call.success or not turn.answered) else None
             yield turn_id, Known(scores | before.measured, call)
-            yield session_id, Known(self._earlier.get(session_id).measured)
+            yield session_result_id, Known(self._earlier.get(session_result_id).measured)
 
     def _why_unknown(
         self, metric: Metric, turn: Turn, answer: earlier.RunnerAnswer | None
@@ -149,7 +149,7 @@ class _Backfill(Source, Sink):
 
     def write(self, result: Result) -> Confirmation:
         if result.kind == "turn":
-            # It also carries what is withheld from its session's metrics.
+            # Leave out the session metrics that were withheld. The session's result has them.
             result.scores = {n: s for n, s in result.scores.items() if n in self._turn_metrics}
         if not result.scores:
             return None  # A turn, when only sessions are scored.

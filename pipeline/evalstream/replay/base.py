@@ -20,8 +20,6 @@ from evalstream.kafka.client.reader import read_topics
 from evalstream.kafka.client.record import KafkaRecord
 from evalstream.kafka.inputs import Input
 from evalstream.llm.spending import OVER_BUDGET
-from evalstream.model.result import Result
-from evalstream.replay.failures import errors
 from evalstream.replay.progress import ReplayProgress
 from evalstream.replay.selection import Selection
 
@@ -30,10 +28,9 @@ class _BudgetWatch(Observer):
     def __init__(self, replay: "Replay") -> None:
         self._replay = replay
 
-    def result_written(self, result: Result, stale: bool) -> None:
-        if any(failure.code == OVER_BUDGET for failure in errors(result.scores)):
-            self._replay.budget_spent = True
-            self._replay.stopping.set()
+    def skip_made_error(self, code: str) -> None:
+        self._replay.budget_spent = True
+        self._replay.stopping.set()
 
 
 class Replay:
@@ -113,7 +110,7 @@ class Replay:
         if not tournaments:
             engine = replace(engine, metrics=[m for m in engine.metrics if m.scope != "tournament"])
         # A skip is final, so a spent budget would pass off everything that is left as finished.
-        mode = Mode(retry_skips=frozenset([OVER_BUDGET]), dry_run=self.dry_run)
+        mode = Mode(retry_skips={OVER_BUDGET: "The judge's budget is spent."}, dry_run=self.dry_run)
         await Run(engine, source, sink, mode, store=store).complete_and_close()
 
     async def supervise(self, work: Coroutine[Any, Any, None], producer: AsyncProducer) -> None:

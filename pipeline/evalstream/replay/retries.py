@@ -153,7 +153,8 @@ class _Retries(Source, Sink):
     def retry(self, record: Retry) -> Confirmation:
         work = self._working.get(record.id)
         if work is not None and record.finished:
-            work.retry.conversations = record.conversations  # For `settle` to keep, if it must.
+            # `settle` writes it, but only for a turn whose session may still need it.
+            work.retry.conversations = record.conversations
             return None
         if work is not None:
             work.again = record

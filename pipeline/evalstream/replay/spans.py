@@ -29,7 +29,7 @@ class Spans:
     open: set[Session]
     """Those that may not be over yet."""
 
-    def hold(self, item: Item, seconds: float) -> bool:
+    def includes(self, item: Item, seconds: float) -> bool:
         if not isinstance(item, StreamedBatch):
             return False
         span = self.crossing.get(session_key(item.metadata.assistant_id, item.metadata.session_id))
@@ -54,7 +54,7 @@ def find_spans(
     while idle is not None:
         spans = Spans(since, until, {}, set())
         _note_turns(replay, database, reader, since - margin, until + margin)
-        for session, first, last in _stretches(database, idle):
+        for session, first, last in _unbroken_sessions(database, idle):
             if last < since or first >= until:
                 continue
             if last + idle > now:
@@ -82,7 +82,9 @@ def _note_turns(
                 database.execute("INSERT INTO turns VALUES (?, ?, ?)", (*session, record.timestamp))
 
 
-def _stretches(database: sqlite3.Connection, idle: float) -> Iterator[tuple[Session, float, float]]:
+def _unbroken_sessions(
+    database: sqlite3.Connection, idle: float
+) -> Iterator[tuple[Session, float, float]]:
     """Each run of a session's turns that has no pause, with its first and last time."""
     rows = database.execute("SELECT * FROM turns ORDER BY assistant, session, time")
     for session, turns in groupby(rows, itemgetter(0, 1)):

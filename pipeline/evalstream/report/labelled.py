@@ -16,6 +16,7 @@ from evalstream.formats.files import Row
 from evalstream.metrics.base import Metric
 from evalstream.model.conversation import (
     Batch,
+    ChatMessage,
     Dataset,
     Item,
     StreamedBatch,
@@ -211,13 +212,17 @@ def _as_session(item: Item) -> Iterator[Item]:
 def _as_turns(item: Item) -> Iterator[Item]:
     """A session's turns each carry their history, since only the labelled ones are scored."""
     if not isinstance(item, Dataset):
-        yield item
+        yield _to_score(item, item.batch.history)
         return
     transcript = Transcript()
     for turn in split(item):
         batch = turn.batch
         history = transcript.before(batch) if batch.history is None else batch.history
         transcript.add(batch)
-        yield StreamedBatch(
-            metadata=turn.metadata, batch=batch.model_copy(update={"history": history})
-        )
+        yield _to_score(turn, history)
+
+
+def _to_score(turn: StreamedBatch, history: list[ChatMessage] | None) -> StreamedBatch:
+    """The engine would take a turn with `end_of_session` and no text for a marker, and skip it."""
+    batch = turn.batch.model_copy(update={"history": history, "end_of_session": False})
+    return StreamedBatch(metadata=turn.metadata, batch=batch)

@@ -114,7 +114,7 @@ class QueueRetriever(Retriever):
             code = error.code if isinstance(error, UnreadableError) else "wrong_shape"
             detail = f"{next(self._origins)}: payload() failed with {type(error).__name__}: {error}"
             return Delivery([], message, UnreadableError(code, detail))
-        delivery = self._decode_payload(message, payload)
+        delivery = self._delivery_from_payload(message, payload)
         delivery.message = message
         delivery.items = self._at_level(delivery.items)
         if self.session_id:
@@ -123,7 +123,7 @@ class QueueRetriever(Retriever):
                     item.metadata.session_id = self.session_id
         return delivery
 
-    def _decode_payload(self, message: Any, payload: Any) -> Delivery:
+    def _delivery_from_payload(self, message: Any, payload: Any) -> Delivery:
         """A queue whose messages say where and when they were sent overrides this."""
         return self._decode(payload, next(self._origins))
 
@@ -142,7 +142,7 @@ class QueueRetriever(Retriever):
 
 def never_waits(ack: Ack) -> Ack:
     """Marks an async `ack` that only takes a note, and so needs no task."""
-    vars(ack)["never_waits"] = True
+    vars(ack)["never_waits"] = ack  # Itself, since a decorator copies the mark to its wrapper.
     return ack
 
 
@@ -154,7 +154,8 @@ class QueueSource(RetrieverSource):
     def __init__(self, retriever: QueueRetriever) -> None:
         super().__init__(retriever)
         self._acks = type(retriever).ack is not QueueRetriever.ack
-        self._acks_at_once = hasattr(retriever.ack, "never_waits")
+        ack = getattr(retriever.ack, "__func__", retriever.ack)
+        self._acks_at_once = getattr(ack, "never_waits", None) is ack
 
     async def read(self, ahead: int) -> AsyncGenerator[Delivery, None]:
         retriever, arrived = self._retriever, []
