@@ -83,8 +83,7 @@ class Checker:
                 self._result(json.loads(record.value))
             else:
                 origin = (
-                    dict(record.headers)[f"evalstream.{n}"]
-                    for n in ("topic", "partition", "offset")
+                    record.headers[f"evalstream.{n}"] for n in ("topic", "partition", "offset")
                 )
                 self._copies["dead letter", b":".join(origin).decode()] += 1
         for record in self._new(self._inputs):

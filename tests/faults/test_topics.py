@@ -150,7 +150,7 @@ def test_outputs_too_large_for_their_topics_are_clipped(make_pipeline, broker):
     assert {int(r.qa_id) for r in pipeline.results() if r.clipped} == set(range(0, 100, 10))
     assert all(result.source.topic == pipeline.batches for result in pipeline.results())
     (letter,) = pipeline.dead_letters()
-    assert dict(letter.headers)["evalstream.clipped"] == str(len(noise)).encode()
+    assert letter.headers["evalstream.clipped"] == str(len(noise)).encode()
 
 
 def test_a_refused_output_ends_the_worker_and_holds_the_offset(make_pipeline, broker):

@@ -1,5 +1,6 @@
 import threading
 import time
+from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
@@ -110,3 +111,13 @@ def test_a_follower_says_so_when_the_broker_is_gone(monkeypatch):
 def test_a_missing_topic_is_named(apache_kafka):
     with pytest.raises(EvalstreamError, match="'absent' does not exist"):
         read_topics(kafka_config(apache_kafka), ["absent"])
+
+
+def test_a_reader_takes_in_little_of_a_backlog_that_compresses_well(apache_kafka):
+    topic = create_topic(apache_kafka)
+    produce(apache_kafka, topic, [b"a" * 20_000] * 3000, {"compression.type": "zstd"})
+    with closing(reader.Reader(kafka_config(apache_kafka))) as reading:
+        reading.assign({(topic, 0): 0})
+        while reading.positions[topic, 0] < 3000:
+            reading.read(50, wait=1)
+            assert reading._bytes_ahead < 2 * reader._AHEAD_BYTES

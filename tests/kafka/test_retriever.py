@@ -4,10 +4,11 @@ import time
 from contextlib import aclosing
 
 import pytest
-from confluent_kafka import TopicPartition
+from confluent_kafka import Consumer, TopicPartition
 
 from evalstream import stream
 from evalstream.errors import EvalstreamError
+from evalstream.kafka.client.auth import consumer_config
 from evalstream.kafka.client.cluster import Cluster
 from evalstream.kafka.retriever import KafkaRetriever
 from evalstream.metrics.base import Metric
@@ -190,3 +191,32 @@ async def test_a_subclass_may_leave_messages_out(apache_kafka):
     retriever = FirstOnly(group_id=script.group, topic=script.topic, bootstrap_servers=servers)
     async with aclosing(stream(retriever, [Gated()])) as results:
         assert (await anext(results)).qa_id == "0"
+
+
+async def test_a_partition_that_0_1_left_uncommitted_still_starts_at_its_end(apache_kafka):
+    script = Script(apache_kafka, partitions=2)
+    script.send(["read"], partition=0)
+    script.send(["history"], partition=1)
+    with Consumer(consumer_config(kafka_config(apache_kafka)) | {"group.id": script.group}) as old:
+        old.commit(offsets=[TopicPartition(script.topic, 0, 1)], asynchronous=False)
+    task, found = script.collect(Gated(), start="latest")
+    await until(lambda: script.committed(1) == 1)
+    await stop(task)
+    assert found == []
+
+    script.cluster.add_partitions(script.topic, 3)
+    script.send(["added"], partition=2)
+    task, found = script.collect(Gated(), start="latest")
+    await until(lambda: found)
+    await stop(task)
+    assert [result.qa_id for result in found] == ["added"]
+
+
+async def test_a_topic_that_is_deleted_is_not_passed_over_in_silence(apache_kafka, caplog):
+    script = Script(apache_kafka)
+    script.send([0])
+    task, found = script.collect(Gated())
+    await until(lambda: found)
+    script.cluster.delete_topics([script.topic])
+    await until(lambda: script.topic in caplog.text)
+    await stop(task)

@@ -35,7 +35,7 @@ def test_they_get_the_results_that_a_worker_would_have_given(deploy, judge):
     work(pipeline)
     letters = pipeline.dead_letters()
     assert len(letters) == 4
-    assert sum("evalstream.clipped" in dict(letter.headers) for letter in letters) == 1
+    assert sum("evalstream.clipped" in letter.headers for letter in letters) == 1
     # As a crash of the worker would.
     twin = next(letter for letter in letters if letter.key == b"b")
     repeated = {"key": twin.key, "value": twin.value, "headers": twin.headers}
@@ -49,7 +49,7 @@ def test_they_get_the_results_that_a_worker_would_have_given(deploy, judge):
 
     said = replay(pipeline, "--dead-letters", code=1)
     assert "Dead letters: 3 finished, 1 can't be finished." in said
-    reason = dict(next(each for each in letters if each.key is None).headers)["evalstream.reason"]
+    reason = next(each for each in letters if each.key is None).headers["evalstream.reason"]
     assert reason != b"not_json" and f"still unreadable ({reason.decode()})" in said
     assert "\x1b" not in said
     assert calls(judge) == 3

@@ -100,7 +100,7 @@ class Worker:
         if ledger.watermark != ledger.committed:
             ledger.confirm(ledger.checkpoint())
             self.broker.commit = Commit(ledger.committed, self.note)
-        self.table.committed({NAME: ledger.committed})
+        self.table.delete_closed({NAME: ledger.committed})
 
     async def finish(self):
         for _ in range(8):

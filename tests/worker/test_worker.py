@@ -86,7 +86,7 @@ def test_bad_messages_become_dead_letters_and_the_stream_goes_on(running):
     results_of(running, "after", 1)
     letters = wait_until(lambda: len(found := running.dead_letters()) == len(bad) and found)
     assert [letter.value for letter in letters] == bad
-    reasons = [dict(letter.headers)["evalstream.reason"].decode() for letter in letters]
+    reasons = [letter.headers["evalstream.reason"].decode() for letter in letters]
     assert reasons == [
         *["empty"] * 3,
         "not_utf8",
@@ -95,10 +95,10 @@ def test_bad_messages_become_dead_letters_and_the_stream_goes_on(running):
         "too_large",
         "too_deep",
     ]
-    first = dict(letters[0].headers)
+    first = letters[0].headers
     assert (letters[0].key, first["origin"], first["evalstream.version"]) == (b"bad", b"app", b"1")
     assert first["evalstream.topic"].decode() == running.batches
-    offsets = [int(dict(letter.headers)["evalstream.offset"]) for letter in letters]
+    offsets = [int(letter.headers["evalstream.offset"]) for letter in letters]
     assert offsets == list(range(offsets[0], offsets[0] + len(bad)))
     running.wait_for_commit()
     assert running.workers[0].metric("messages_total", outcome="dead_letter") == len(bad)

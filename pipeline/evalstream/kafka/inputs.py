@@ -44,7 +44,7 @@ class Input:
         )
         try:
             items = self._decoder.decode(
-                value, origin=record.place, key=record.key, headers=record.headers
+                value, origin=record.place, key=record.key, headers=record.header_pairs
             )
             for item in items:
                 self._check_level(item)

@@ -41,7 +41,7 @@ class Outputs(Sink):
         """The message's own key, bytes and headers, with where it was and what is wrong."""
         source = RecordSource(topic=record.topic, partition=record.partition, offset=record.offset)
         detail = one_line(error.detail, 500)
-        letter = DeadLetter(source, record.timestamp_ms, error.code, detail, record.headers)
+        letter = DeadLetter(source, record.timestamp_ms, error.code, detail, record.header_pairs)
         return self._producer.send(
             Write(
                 self._config.dead_letters, record.key, record.value, shrink_letter, letter.headers()

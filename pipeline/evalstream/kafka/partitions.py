@@ -38,7 +38,7 @@ class Partition:
     """No more of its records are to be started."""
     caught_up_at: float | None = None
     _goal: tuple[int, float] | None = None
-    """An end that it had and hasn't been read up to yet, and when it had it."""
+    """An end offset and when it was measured. Once it is passed, we were caught up as of then."""
     _times: deque[tuple[int, float]] = field(default_factory=deque)
     """For each fetch that isn't finished: where it ends, and its first record's time."""
     _oldest_time: float | None = None
@@ -49,12 +49,12 @@ class Partition:
         self.end = max(self.end, position)
         if records:
             self._times.append((position, records[0].timestamp or time.time()))
-        self._note_oldest()
+        self._update_oldest()
         return RecordBatch(self, records, position)
 
     def measured(self, end: int, asked_at: float) -> None:
         self.end = end
-        self._note_oldest()
+        self._update_oldest()
         if self._goal is not None and self.delivered >= self._goal[0]:
             self.caught_up_at, self._goal = self._goal[1], None
         if self.delivered >= end:
@@ -70,7 +70,7 @@ class Partition:
         waited = time.time() - oldest if offsets and oldest else 0.0
         return offsets, max(0.0, waited)
 
-    def _note_oldest(self) -> None:
+    def _update_oldest(self) -> None:
         finished = False
         while self._times and self._times[0][0] <= self.ledger.watermark:
             self._times.popleft()
@@ -102,8 +102,11 @@ class Partitions:
         kafka: KafkaConfig,
         window: int,
         on_lost: Callable[[str, int], None] = lambda topic, offsets: None,
+        note: str = "",
     ) -> None:
-        """`window` bounds the messages that are read and not committed."""
+        """`window` bounds the messages that are read and not committed. `note`, if there is one,
+        goes with every commit."""
+        self._note = note
         self.all: dict[TopicPartition, Partition] = {}
         self.revoked = False
         self._member, self._kafka, self._window, self._on_lost = member, kafka, window, on_lost
@@ -167,6 +170,10 @@ class Partitions:
         rooms = {name: room for name, room in rooms.items() if room > 0}
         return list(rooms), min(rooms.values(), default=0)
 
+    @property
+    def trouble(self) -> str | None:
+        return self._reader.trouble
+
     def has_backlog(self) -> bool:
         """Whether the last fetch found many records waiting."""
         return self._backlog
@@ -211,7 +218,7 @@ class Partitions:
         firsts, ends = await member.first_offsets(names), await member.end_offsets(names)
         starts = {name: committed.get(name, Commit(firsts[name])) for name in names}
         return {
-            name: Partition(name, Ledger(offset), offset, ends[name], offset, note)
+            name: Partition(name, Ledger(offset), offset, ends[name], offset, self._note or note)
             for name, (offset, note) in starts.items()
         }
 
@@ -222,8 +229,14 @@ class Partitions:
         """
         member = self._member
         ends = await member.end_offsets(await member.partitions_of(topic))
-        if not await member.committed(ends):
-            await member.commit({name: Commit(end) for name, end in ends.items()})
+        committed = await member.committed(ends)
+        # Commits without our note are from a member that didn't do this, so they prove nothing.
+        if not any(commit.note.startswith(self._note) for commit in committed.values()):
+            new = {
+                name: Commit(end, self._note) for name, end in ends.items() if name not in committed
+            }
+            if new:
+                await member.commit(new)
 
     async def _skip_to_first(self, name: TopicPartition, fetch: Fetch) -> None:
         first = (await persist(partial(self._member.first_offsets, [name])))[name]

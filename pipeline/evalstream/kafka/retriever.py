@@ -1,6 +1,7 @@
 """Topics as a `QueueRetriever`: for the worker, and as `KafkaRetriever` for scripts."""
 
 import asyncio
+import logging
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing, suppress
 from functools import partial
@@ -21,8 +22,12 @@ from evalstream.model.work import Delivery
 from evalstream.options import settings_from
 from evalstream.retrievers.queue import QueueRetriever, never_waits
 
-# Also how soon a script answers a rebalance.
+log = logging.getLogger("evalstream")
+
+# A script commits, and then looks for a rebalance, this often.
 _COMMIT_SECONDS = 0.5
+# Tells these commits from those of a 0.1 script, which left some partitions with none.
+_COMMIT_NOTE = "KafkaRetriever"
 
 
 class TopicMessage(NamedTuple):
@@ -42,7 +47,8 @@ class TopicRetriever(QueueRetriever):
         raise NotImplementedError
 
     async def _consume_queue(self) -> AsyncGenerator[TopicMessage, None]:
-        # A subclass that wraps this may leave messages out, and then the next may not be ready.
+        # `_more_ready` promises another message at once. A subclass that wraps this method may
+        # leave that message out, so the promise is made only when there is no such wrapper.
         wrapped = type(self)._consume_queue is not TopicRetriever._consume_queue
         async with aclosing(self._fetched()) as fetched:
             async for batches in fetched:
@@ -60,6 +66,9 @@ class TopicRetriever(QueueRetriever):
 
     def _delivery_from_payload(self, message: TopicMessage, payload: Any) -> Delivery:
         return self._inputs[message.record.topic].read_value(message.record, payload)
+
+    def _origin_of_message(self, message: TopicMessage) -> str:
+        return message.record.place
 
     @never_waits
     async def ack(self, message: TopicMessage) -> None:
@@ -161,13 +170,18 @@ class KafkaRetriever(TopicRetriever):
         queue: asyncio.Queue[list[RecordBatch]],
     ) -> list[TopicPartition]:
         """Fetch and commit until the group changes our partitions. Gives the new ones."""
-        partitions = Partitions(group, self._kafka, self._window)
+        partitions = Partitions(group, self._kafka, self._window, note=_COMMIT_NOTE)
 
         async def fetch() -> None:
             await partitions.open(names)
+            warned = False
             while True:
                 if batches := await partitions.fetch():
+                    warned = False
                     await queue.put(batches)
+                elif partitions.trouble and not warned:
+                    warned = True
+                    log.warning("%s Trying again.", partitions.trouble)
 
         fetching = asyncio.create_task(fetch())
         try:

@@ -121,7 +121,7 @@ class Replay:
         try:
             while not (await asyncio.wait([task], timeout=0.1))[0]:
                 now = time.monotonic()
-                if not producer.waiting or producer.confirmed != confirmed:
+                if not producer.has_unconfirmed or producer.confirmed != confirmed:
                     confirmed, progressed = producer.confirmed, now
                 elif producer.watch.refusal or now - progressed > kafka.stall_timeout:
                     cause = producer.watch.cause or "Check the broker."

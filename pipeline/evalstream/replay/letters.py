@@ -65,7 +65,7 @@ async def reread_dead_letters(replay: Replay) -> None:
 
 
 def _open(record: KafkaRecord) -> _Letter | None:
-    if (facts := DeadLetter.parse(record.headers)) is None:
+    if (facts := DeadLetter.parse(record.header_pairs)) is None:
         return None
     at, sent = facts.source, facts.timestamp_ms
     message = KafkaRecord(

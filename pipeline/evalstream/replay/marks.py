@@ -21,7 +21,7 @@ def reread_key(source: RecordSource, timestamp: int) -> bytes:
 def finishes_up_to(tombstone: KafkaRecord) -> int:
     """The last offset that a tombstone speaks for. A worker may have written the same key again
     while the replay was at work, and that retry stands."""
-    offset = dict(tombstone.headers).get(_UP_TO, b"")
+    offset = tombstone.headers.get(_UP_TO, b"")
     return int(offset) if offset.isdigit() and len(offset) < 19 else tombstone.offset
 
 

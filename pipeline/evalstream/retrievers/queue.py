@@ -112,7 +112,8 @@ class QueueRetriever(Retriever):
         except Exception as error:
             # Raised, it would end every run, since the queue delivers the message again.
             code = error.code if isinstance(error, UnreadableError) else "wrong_shape"
-            detail = f"{next(self._origins)}: payload() failed with {type(error).__name__}: {error}"
+            origin = self._origin_of_message(message)
+            detail = f"{origin}: payload() failed with {type(error).__name__}: {error}"
             return Delivery([], message, UnreadableError(code, detail))
         delivery = self._delivery_from_payload(message, payload)
         delivery.message = message
@@ -124,8 +125,11 @@ class QueueRetriever(Retriever):
         return delivery
 
     def _delivery_from_payload(self, message: Any, payload: Any) -> Delivery:
-        """A queue whose messages say where and when they were sent overrides this."""
-        return self._decode(payload, next(self._origins))
+        """A queue whose messages say where and when they were sent overrides this, and the next."""
+        return self._decode(payload, self._origin_of_message(message))
+
+    def _origin_of_message(self, message: Any) -> str:
+        return next(self._origins)
 
     @cached_property
     def _origins(self) -> Iterator[str]:

@@ -115,6 +115,9 @@ class Worker:
             except Exception as error:
                 # Faust would restart the agent in silence. The worker must end instead.
                 self._failure = error
+            finally:
+                if self._failure is None and not self._stopping.is_set():
+                    self._failure = EvalstreamError("The Faust agent was cancelled.")
 
         return app
 

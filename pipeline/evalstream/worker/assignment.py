@@ -90,7 +90,8 @@ class Assignment:
     async def _open(self) -> None:
         self._health.unready = "finding its offsets and restoring sessions"
         self._health.waiting("opening", "the worker has been finding its offsets and sessions")
-        await asyncio.gather(self._producer.connect(), self.partitions.open(self._names))
+        await self._producer.connect()
+        await self.partitions.open(self._names)
         gatherer, partitions = self.run.gatherer, self.partitions.all.values()
         recovery = Recovery(
             self._kafka, self._member, self._health, self._producer, self._changelog, gatherer
@@ -176,7 +177,9 @@ class Assignment:
             if batches or not self.partitions.has_unfetched():
                 self._health.done("fetch")
             else:
-                self._health.waiting("fetch", "messages have been waiting that Kafka won't give")
+                cause = self.partitions.trouble or ""
+                stall = f"messages have been waiting that Kafka won't give. {cause}"
+                self._health.waiting("fetch", stall.rstrip())
             if batches:
                 await self._channel.put(batches)
         await self._ending.wait()
@@ -191,7 +194,7 @@ class Assignment:
     async def _commit(self) -> None:
         await self.partitions.commit()
         offsets = {name: each.ledger.committed for name, each in self.partitions.all.items()}
-        self._changelog.committed(offsets)
+        self._changelog.delete_closed(offsets)
 
     async def _measure_regularly(self) -> None:
         silent = f"Kafka at {self._kafka.bootstrap_servers} has not answered"
@@ -211,11 +214,12 @@ class Assignment:
         while True:
             confirmed, calls = producer.confirmed, pipeline.calls_ended
             await asyncio.sleep(0.5)
-            if producer.failure is not None:  # No message waits for a changelog's deletions.
+            # A refused deletion in the changelog is noticed only here, since no message awaits it.
+            if producer.failure is not None:
                 raise producer.failure
             if producer.confirmed != confirmed:
                 producer.watch.forget()
-            if producer.confirmed != confirmed or not producer.waiting:
+            if producer.confirmed != confirmed or not producer.has_unconfirmed:
                 health.done("results")
             else:
                 cause = producer.watch.cause or "Check the output topics."

@@ -93,7 +93,7 @@ class Changelog(TurnStore):
         writers = [(self._writer, offset), *_writers(earlier)][:_WRITERS_LISTED]
         return " ".join(f"{writer}@{start}" for writer, start in writers)
 
-    def committed(self, offsets: Mapping[TopicPartition, int]) -> None:
+    def delete_closed(self, offsets: Mapping[TopicPartition, int]) -> None:
         """Delete from the topic the closed sessions whose last turn is now committed. Until then,
         a crash would read that turn again, and would need the others."""
         waiting, self._closed = self._closed, []

@@ -63,7 +63,7 @@ class AsyncProducer:
         return self._producer.watch
 
     @property
-    def waiting(self) -> bool:
+    def has_unconfirmed(self) -> bool:
         return bool(self._batches)
 
     async def partition_count(self, topic: str) -> int:
@@ -73,7 +73,8 @@ class AsyncProducer:
         """Resolves once the broker has stored this write and all earlier ones. Other writes share
         the future, so shield it from cancellation."""
         if self._closed:
-            raise asyncio.CancelledError  # The work ignored its cancellation, and has no owner.
+            # The run has been cancelled, and this work ignored that. So cancel it again.
+            raise asyncio.CancelledError
         fit(write, self._limits)
         write.context = batch = self._open_batch or self._begin_batch()
         batch.unconfirmed += 1

@@ -8,7 +8,7 @@ from typing import Any
 
 from confluent_kafka import KafkaError
 
-from evalstream.kafka.client.errors import KafkaFailure
+from evalstream.kafka.client.errors import KafkaFailure, kind_of
 from evalstream.kafka.settings import KafkaConfig
 from evalstream.model.text import one_line
 
@@ -41,7 +41,9 @@ class ConnectionWatch:
         return {"error_cb": self, "logger": self}
 
     def __call__(self, error: KafkaError) -> None:
-        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+        if kind_of(error) == "missing" or error.code() == KafkaError._UNKNOWN_PARTITION:
+            self._trouble = f"A topic or a partition is missing: {one_line(error.str(), 300)}."
+        elif error.code() != KafkaError._ALL_BROKERS_DOWN:
             self._note(error.code(), error.str())
 
     def log(self, level: int, form: str, *args: str) -> None:

@@ -1,6 +1,5 @@
 """Being in a consumer group: which partitions are ours, and their offsets. It reads no records."""
 
-import logging
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -17,7 +16,6 @@ from evalstream.kafka.client.record import TopicPartition
 from evalstream.kafka.client.threads import ClientThread
 from evalstream.kafka.settings import KafkaConfig
 
-log = logging.getLogger("evalstream")
 T = TypeVar("T")
 
 Offsets = dict[TopicPartition, int]
@@ -41,7 +39,7 @@ class Member(Protocol):
     async def commit(self, commits: Mapping[TopicPartition, Commit]) -> None: ...
 
     async def partitions_of(self, topic: str) -> list[TopicPartition]:
-        """Every partition of a topic, whoever has it. None if the topic is missing."""
+        """Every partition of a topic, whoever has it. Empty if the topic is missing."""
 
     async def first_offsets(self, names: Collection[TopicPartition]) -> Offsets: ...
 
@@ -58,7 +56,6 @@ class Subscription:
         self._cluster: Cluster  # Both are set by `join`.
         self._consumer: Any
         self._change: list[TopicPartition] | None = None
-        self._warned = False
 
     async def join(self) -> None:
         """Raises at once if a topic or a right is missing."""
@@ -74,16 +71,18 @@ class Subscription:
 
     async def committed(self, names: Collection[TopicPartition]) -> dict[TopicPartition, Commit]:
         wanted = [confluent_kafka.TopicPartition(*name) for name in names]
-        found = await self._ask(partial(self._consumer.committed, wanted, timeout=5))
-        return {(at.topic, at.partition): Commit(at.offset) for at in found if at.offset >= 0}
+        found = _checked(await self._ask(partial(self._consumer.committed, wanted, timeout=5)))
+        return {
+            (at.topic, at.partition): Commit(at.offset, at.metadata or "")
+            for at in found
+            if at.offset >= 0
+        }
 
     async def commit(self, commits: Mapping[TopicPartition, Commit]) -> None:
-        offsets = [confluent_kafka.TopicPartition(*n, at.offset) for n, at in commits.items()]
-        for each in await self._ask(
-            partial(self._consumer.commit, offsets=offsets, asynchronous=False)
-        ):
-            if each.error is not None:
-                raise failure(each.error, "Read", each.topic)
+        offsets = [confluent_kafka.TopicPartition(*name, *at) for name, at in commits.items()]
+        _checked(
+            await self._ask(partial(self._consumer.commit, offsets=offsets, asynchronous=False))
+        )
 
     async def partitions_of(self, topic: str) -> list[TopicPartition]:
         count = await self._ask(partial(self._cluster.partition_count, topic))
@@ -131,11 +130,6 @@ class Subscription:
         watch = self._watch
         if watch.refusal:
             raise EvalstreamError(watch.refusal)
-        if self._change:
-            self._warned = False
-        elif watch.cause and not self._warned:
-            self._warned = True
-            log.warning("%s Trying again.", watch.cause)
         watch.forget()
         change, self._change = self._change, None
         return change
@@ -144,3 +138,11 @@ class Subscription:
         if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
             return failure(error, "Read", ", ".join(self._topics))
         return failure(error, "Read", self._kafka.group_id, "group")
+
+
+def _checked(partitions: list[Any]) -> list[Any]:
+    """A request that succeeds as a whole may still fail for a partition."""
+    for each in partitions:
+        if each.error is not None:
+            raise failure(each.error, "Read", each.topic)
+    return partitions

@@ -13,22 +13,26 @@ from datetime import datetime
 from typing import Any
 
 import confluent_kafka
-from confluent_kafka import Consumer, KafkaError
+from confluent_kafka import Consumer, KafkaError, KafkaException
 
 from evalstream.kafka.client.auth import consumer_config, open_client
 from evalstream.kafka.client.cluster import Cluster
+from evalstream.kafka.client.connection import ConnectionWatch
 from evalstream.kafka.client.errors import failure
 from evalstream.kafka.client.record import KafkaRecord, TopicPartition
 from evalstream.kafka.settings import KafkaConfig
 
 MOST_RECORDS = 500
 """In one `Reader.read`."""
-# librdkafka's threads fetch this far ahead, and a Reader holds as much again. It is enough that
-# scoring never waits, and little enough that a quiet partition's new record soon has its turn.
-_AHEAD_RECORDS = 2000
+# A Reader holds about this much, in a queue for each partition, so that scoring never waits.
+_AHEAD_RECORDS = 20_000
 _AHEAD_BYTES = 4 * 2**20
-# librdkafka adds a whole fetch to its queue, so that may be much longer than it aims for.
-_WHOLE_QUEUE = 20_000
+# librdkafka has one queue for all partitions. It is kept short, so that a quiet partition's new
+# record doesn't wait long behind another's backlog.
+_QUEUED_RECORDS = 2000
+# These are compressed bytes, and a fetch is inflated whole. Repeated prompts swell a hundredfold.
+_FETCH_BYTES = 2**19
+_TAKE_AT_ONCE = 100
 _REFRESH_SECONDS = 5.0
 
 
@@ -53,21 +57,32 @@ class Reader:
             "auto.offset.reset": "earliest" if skip_removed else "error",
             "enable.partition.eof": True,
             "check.crcs": True,
-            "queued.min.messages": _AHEAD_RECORDS,
+            "queued.min.messages": _QUEUED_RECORDS,
             "queued.max.messages.kbytes": _AHEAD_BYTES // 1000,
-            "fetch.max.bytes": _AHEAD_BYTES,
-            "max.partition.fetch.bytes": 2**18,
+            "fetch.max.bytes": _FETCH_BYTES,
+            "max.partition.fetch.bytes": _FETCH_BYTES // 2,
+            # librdkafka wants it no larger than a fetch. The broker sends a larger record anyway.
+            "message.max.bytes": _FETCH_BYTES,
             "fetch.queue.backoff.ms": 10,
             # A fetch that waits on idle partitions holds up the busy ones on the same broker.
             "fetch.wait.max.ms": 100,
             "topic.metadata.refresh.interval.ms": 10_000,
         }
-        self._consumer: Any = open_client(Consumer, consumer_config(kafka) | settings)
+        self._watch = ConnectionWatch(kafka)
+        self._consumer: Any = open_client(
+            Consumer, consumer_config(kafka) | self._watch.hooks | settings
+        )
+        self._error: str | None = None
         self.positions: dict[TopicPartition, int] = {}
         """The partitions that are assigned, and the next offset of each."""
         self._ahead: dict[TopicPartition, Fetch] = {}
         """What is fetched and not yet read, in the order of the partitions' turns."""
         self._records_ahead = self._bytes_ahead = 0
+
+    @property
+    def trouble(self) -> str | None:
+        """What has gone wrong since the last record came. librdkafka is still trying."""
+        return self._error or self._watch.cause
 
     def assign(self, starts: Mapping[TopicPartition, int]) -> None:
         """Read these too."""
@@ -92,8 +107,9 @@ class Reader:
         The partitions take turns, so that one's backlog doesn't keep the others waiting. Only a
         failure that waiting won't cure is raised: librdkafka retries the others.
         """
-        if self._records_ahead < _AHEAD_RECORDS and self._bytes_ahead < _AHEAD_BYTES:
-            self._take_in(0 if self._ahead else wait)
+        while self._records_ahead < _AHEAD_RECORDS and self._bytes_ahead < _AHEAD_BYTES:
+            if self._take_in(0 if self._ahead else wait) < _TAKE_AT_ONCE:
+                break
         fetches = {}
         while self._ahead and most > 0:
             name = next(iter(self._ahead))
@@ -112,21 +128,25 @@ class Reader:
         if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
             trim(0)
 
-    def _take_in(self, wait: float) -> None:
-        """Move librdkafka's one queue, which has the partitions in long runs, into `_ahead`."""
-        messages = self._consumer.consume(_WHOLE_QUEUE, 0)
-        if not messages and wait and (first := self._consumer.poll(wait)) is not None:
-            messages = [first, *self._consumer.consume(_WHOLE_QUEUE, 0)]
+    def _take_in(self, wait: float) -> int:
+        """Move some messages from librdkafka's queue into `_ahead`, and say how many."""
+        try:
+            messages = self._consumer.consume(_TAKE_AT_ONCE, 0)
+            if not messages and wait and (first := self._consumer.poll(wait)) is not None:
+                messages = [first, *self._consumer.consume(_TAKE_AT_ONCE, 0)]
+        except KafkaException as raised:
+            raise failure(raised.args[0], "Read", self._topics()) from None
         records = []
         for message in messages:
             topic, partition = name = message.topic(), message.partition()
             if (error := message.error()) is not None:
-                self._note(error, name, message.offset())
+                self._handle_error(error, name, message.offset())
                 continue
             try:
-                # Called directly, once Python has specialised the call, a bad name crashes it.
+                # A header's name that isn't UTF-8 crashes the process if the method is called
+                # directly and Python has specialised that call. Through `call`, it only raises.
                 headers = operator.call(message.headers)
-            except (UnicodeDecodeError, SystemError):  # A header's name isn't UTF-8.
+            except (UnicodeDecodeError, SystemError):
                 headers = None
             record = KafkaRecord(
                 topic,
@@ -141,20 +161,29 @@ class Reader:
             fetch.records.append(record)
             fetch.position = record.offset + 1
             records.append(record)
-        self._count(records, +1)
+        if records:
+            self._count(records, +1)
+            self._error = None
+            self._watch.forget()
+        return len(messages)
 
-    def _note(self, error: KafkaError, name: TopicPartition, offset: int) -> None:
+    def _handle_error(self, error: KafkaError, name: TopicPartition, offset: int) -> None:
         """The end of a partition comes as an error too."""
         if error.code() == KafkaError._PARTITION_EOF:
             if offset > self.positions[name]:
                 (self._ahead.get(name) or self._begin_fetch(name)).position = offset
             return
-        failed = failure(error, "Read", name[0] or ", ".join({t for t, _ in self.positions}))
+        failed = failure(error, "Read", name[0] or self._topics())
         if failed.code == "out_of_range":
             (self._ahead.get(name) or self._begin_fetch(name)).out_of_range = True
+        elif failed.retriable:
+            self._error = str(failed)
         # librdkafka looks the group up, though a reader never joins it.
-        elif not failed.retriable and error.code() != KafkaError.GROUP_AUTHORIZATION_FAILED:
+        elif error.code() != KafkaError.GROUP_AUTHORIZATION_FAILED:
             raise failed
+
+    def _topics(self) -> str:
+        return ", ".join(sorted({topic for topic, _ in self.positions}))
 
     def _begin_fetch(self, name: TopicPartition) -> Fetch:
         return self._ahead.setdefault(name, Fetch(self.positions[name]))

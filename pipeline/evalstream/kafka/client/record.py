@@ -14,9 +14,14 @@ class KafkaRecord:
     offset: int
     key: bytes | None
     value: bytes | None
-    headers: Headers = ()
+    header_pairs: Headers = ()
     timestamp_ms: int = -1
     """Negative if the record has no time."""
+
+    @property
+    def headers(self) -> dict[str, bytes]:
+        """Where a name repeats, the last value."""
+        return dict(self.header_pairs)
 
     @property
     def timestamp(self) -> float:
