@@ -190,6 +190,7 @@ ROWS = {
             )
             for how in ("refusing", "hanging")
         ],
+        close=("no shadow", "refusing", "hanging"),
     ),
     "memory": Row(
         "A million messages at the defaults",
