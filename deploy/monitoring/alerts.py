@@ -1,6 +1,7 @@
 """The alerts. Each has an entry in the runbook of docs/alerts.md."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from deploy.monitoring.incidents import LIMIT, RISE, SAMPLES
@@ -45,17 +46,8 @@ def alerts(settings: Settings) -> dict[str, list[Alert]]:
 
 
 def _quality(settings: Settings) -> list[Alert]:
-    who = "{{ $labels.assistant }}" + "".join(
-        f"{{{{ with $labels.{label} }}}} ({label} {{{{ . }}}}){{{{ end }}}}"
-        for label in settings.labels
-    )
-    failures = (
-        f"{TAIL} --where 'scores.{_quoted('metric')}.passed=false'"
-        f" --where 'assistant_id={_quoted('assistant')}'"
-    ) + "".join(
-        f"{{{{ if $labels.{label} }}}} --where 'attributes.{label}={_quoted(label)}'{{{{ end }}}}"
-        for label in settings.labels
-    )
+    who = _who(settings.labels)
+    failures = f"{TAIL} --where 'scores.{_quoted('metric')}.passed=false'{_theirs(settings.labels)}"
     fails = (
         f"{who} fails {{{{ $labels.metric }}}} on {PERCENT} of its last"
         f" {{{{ $samples | {AS_COUNT} }}}} scores"
@@ -103,15 +95,42 @@ def _coverage(settings: Settings) -> list[Alert]:
     everything = 'status!=""'
     expected = f"{scores('20m', everything)}\n* {scores('1d', MEASURED)}"
     expected += f"\n/ {scores('1d', everything)}"
+    stopped = f"{expected}\n>= 20\nunless {scores('20m', MEASURED)} > 0"
+    who, theirs = _who(settings.segments), _theirs(settings.segments)
     return [
         Alert(
             "EvalstreamMetricStopped",
-            f"{expected}\n>= 20\nunless {scores('20m', MEASURED)} > 0",
+            stopped,
             "{{ $labels.metric }} has measured nothing of {{ $labels.assistant }} in 20 minutes,"
             f" where about {COUNT} scores were due.",
             f"{TAIL} --where 'scores.{_quoted('metric')}.status!=ok'"
             f" --where 'assistant_id={_quoted('assistant')}'",
             2 * MINUTE,
+            dashboard="quality",
+        ),
+        Alert(
+            "EvalstreamLittleMeasured",
+            f"({_sliced(settings, _mostly_missed, 'assistant, metric')})\n"
+            # A session's mean of its turns is missing for the same reason as they are.
+            'unless on (assistant, metric, kind) label_replace(\n'
+            '  evalstream_scores_total{kind="turn"}, "kind", "session", "", ""\n)\n'
+            f"unless on (assistant, metric) ({stopped})",
+            f"{who} went without about {COUNT} {{{{ $labels.metric }}}} scores in 20 minutes,"
+            " over twice as many as were measured: {{ $labels.reason }}.",
+            f"{TAIL} --where 'scores.{_quoted('metric')}.reason={_quoted('reason')}'{theirs}",
+            10 * MINUTE,
+            KEEP_FIRING,
+            dashboard="quality",
+        ),
+        Alert(
+            "EvalstreamStaleTraffic",
+            _sliced(settings, _stale_share, "assistant"),
+            f"{PERCENT} of the results of {who} are older than max_age, so no quality alert"
+            " sees them.",
+            "evalstream check --sample 100",
+            # Longer than the window, so that a backlog that is soon worked off raises nothing.
+            15 * MINUTE,
+            KEEP_FIRING,
             dashboard="quality",
         ),
         Alert(
@@ -226,6 +245,37 @@ def _pipeline(settings: Settings) -> list[Alert]:
     ]
 
 
+def _sliced(settings: Settings, condition: Callable[[Settings, str], str], same: str) -> str:
+    """A condition for each whole assistant, and for each segment of one that doesn't meet it."""
+    whole = condition(settings, "")
+    return whole + "".join(
+        f"\nor on ({same}) ({condition(settings, segment)})" for segment in settings.segments
+    )
+
+
+def _mostly_missed(settings: Settings, segment: str) -> str:
+    """At least 10, and twice the measured. The follower counts a score that it finishes as
+    measured, so errors that are all made good come to no more than once the measured."""
+    by = ", ".join(filter(None, ("assistant", "kind", "metric", segment)))
+    chosen = f'{segment}!=""' if segment else ""
+    window = settings.time(20 * MINUTE)
+    missed = f"sum by ({by}, reason) (increase(evalstream_missed_total{{{chosen}}}[{window}]))"
+    others = unset(tuple(label for label in settings.labels if label != segment))
+    measured = f"sum by ({by}) (evalstream:scores:increase20m{{{others}{MEASURED}}})"
+    return f"({missed} >= 10)\n> on ({by}) group_left () 2 * {measured}"
+
+
+def _stale_share(settings: Settings, segment: str) -> str:
+    """More than a tenth, and at least 3."""
+    by, chosen = (f"assistant, {segment}", f'{segment}!="", ') if segment else ("assistant", "")
+    stale, every = (
+        f"sum by ({by}) (increase(evalstream_results_total{{{chosen}{age}}}"
+        f"[{settings.time(10 * MINUTE)}]))"
+        for age in ('age="stale"', 'age!=""')
+    )
+    return f"({stale} > 2.5)\n/ {every} > 0.1"
+
+
 def _down(settings: Settings) -> str:
     """`up` has only the labels that the scraper gives, and its job may hold other programs too."""
     was_a_worker = f"last_over_time(evalstream_ready[{settings.time(BASELINE)}])"
@@ -262,6 +312,21 @@ def _happened(settings: Settings, counter: str, by: str) -> str:
         f"sum by ({by}) (\n"
         f"  ({counter} unless last_over_time({counter}[{before}] offset {window}))\n"
         f"  or increase({counter}[{window}])\n) > 0"
+    )
+
+
+def _who(labels: tuple[str, ...]) -> str:
+    """The assistant that an alert is about, with those of the labels that it has."""
+    return "{{ $labels.assistant }}" + "".join(
+        f"{{{{ with $labels.{label} }}}} ({label} {{{{ . }}}}){{{{ end }}}}" for label in labels
+    )
+
+
+def _theirs(labels: tuple[str, ...]) -> str:
+    """The options with which `tail` shows the results of `_who`."""
+    return f" --where 'assistant_id={_quoted('assistant')}'" + "".join(
+        f"{{{{ if $labels.{label} }}}} --where 'attributes.{label}={_quoted(label)}'{{{{ end }}}}"
+        for label in labels
     )
 
 

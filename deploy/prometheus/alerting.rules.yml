@@ -62,6 +62,45 @@ groups:
       command: |-
         evalstream tail --since 30m --no-follow --where 'scores.{{ reReplaceAll "['[:cntrl:]]" "_" $labels.metric }}.status!=ok' --where 'assistant_id={{ reReplaceAll "['[:cntrl:]]" "_" $labels.assistant }}'
       runbook: docs/alerts.md#evalstreammetricstopped
+  - alert: EvalstreamLittleMeasured
+    expr: |-
+      ((sum by (assistant, kind, metric, reason) (increase(evalstream_missed_total{}[20m])) >= 10)
+      > on (assistant, kind, metric) group_left () 2 * sum by (assistant, kind, metric) (evalstream:scores:increase20m{tenant="", prompt_version="", status=~"passed|failed"})
+      or on (assistant, metric) ((sum by (assistant, kind, metric, tenant, reason) (increase(evalstream_missed_total{tenant!=""}[20m])) >= 10)
+      > on (assistant, kind, metric, tenant) group_left () 2 * sum by (assistant, kind, metric, tenant) (evalstream:scores:increase20m{prompt_version="", status=~"passed|failed"})))
+      unless on (assistant, metric, kind) label_replace(
+        evalstream_scores_total{kind="turn"}, "kind", "session", "", ""
+      )
+      unless on (assistant, metric) (sum by (assistant, kind, metric) (evalstream:scores:increase20m{tenant="", prompt_version="", status!=""})
+      * sum by (assistant, kind, metric) (evalstream:scores:increase1d{tenant="", prompt_version="", status=~"passed|failed"})
+      / sum by (assistant, kind, metric) (evalstream:scores:increase1d{tenant="", prompt_version="", status!=""})
+      >= 20
+      unless sum by (assistant, kind, metric) (evalstream:scores:increase20m{tenant="", prompt_version="", status=~"passed|failed"}) > 0)
+    for: 10m
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: |-
+        {{ $labels.assistant }}{{ with $labels.tenant }} (tenant {{ . }}){{ end }} went without about {{ $value | printf "%.0f" }} {{ $labels.metric }} scores in 20 minutes, over twice as many as were measured: {{ $labels.reason }}.
+      command: |-
+        evalstream tail --since 30m --no-follow --where 'scores.{{ reReplaceAll "['[:cntrl:]]" "_" $labels.metric }}.reason={{ reReplaceAll "['[:cntrl:]]" "_" $labels.reason }}' --where 'assistant_id={{ reReplaceAll "['[:cntrl:]]" "_" $labels.assistant }}'{{ if $labels.tenant }} --where 'attributes.tenant={{ reReplaceAll "['[:cntrl:]]" "_" $labels.tenant }}'{{ end }}
+      runbook: docs/alerts.md#evalstreamlittlemeasured
+  - alert: EvalstreamStaleTraffic
+    expr: |-
+      (sum by (assistant) (increase(evalstream_results_total{age="stale"}[10m])) > 2.5)
+      / sum by (assistant) (increase(evalstream_results_total{age!=""}[10m])) > 0.1
+      or on (assistant) ((sum by (assistant, tenant) (increase(evalstream_results_total{tenant!="", age="stale"}[10m])) > 2.5)
+      / sum by (assistant, tenant) (increase(evalstream_results_total{tenant!="", age!=""}[10m])) > 0.1)
+    for: 15m
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: |-
+        {{ $value | printf "%.2g" | humanizePercentage }} of the results of {{ $labels.assistant }}{{ with $labels.tenant }} (tenant {{ . }}){{ end }} are older than max_age, so no quality alert sees them.
+      command: evalstream check --sample 100
+      runbook: docs/alerts.md#evalstreamstaletraffic
   - alert: EvalstreamJudgeErrors
     expr: |-
       (sum by (judge) (increase(evalstream_judge_calls_total{outcome!="ok"}[10m])) >= 5)

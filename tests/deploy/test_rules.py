@@ -49,6 +49,24 @@ def messages(*phases):
     return {named("evalstream_messages_total", topic="t", outcome="scored"): counter(*phases)}
 
 
+def missed(*phases, reason="unsupported_language", **labels):
+    usual = {"assistant": "support", "kind": "turn", "metric": "refusal"}
+    return {
+        named("evalstream_missed_total", reason=reason, **usual | labels): counter(*phases),
+        score_series("skipped", **labels): counter(*phases),
+    }
+
+
+def ages(*phases, **labels):
+    """Each phase is (minutes, fresh results a minute, stale ones)."""
+    return {
+        named("evalstream_results_total", assistant="support", age=age, **labels): counter(
+            *((phase[0], phase[index]) for phase in phases)
+        )
+        for index, age in enumerate(("fresh", "stale"), 1)
+    }
+
+
 SHADOW = scores((20, 10, 0), assistant="r", shadow_of="support")
 RISE = [(30, 1000, 0.05), (5, 1000, 0.2)]
 LAG = 'evalstream_lag_seconds{topic="t", partition="0"}'
@@ -146,6 +164,60 @@ CASES = {
             [],
         ),
         "the traffic stopped": (scores((30, 10, 0), (26, 0, 0)), []),
+    },
+    "LittleMeasured": {
+        "nothing ever was": (scores((15, 0, 0)) | missed((15, 10)), [{}]),
+        "a tenth is": (scores((15, 1, 0)) | missed((15, 9)), [{}]),
+        "most is": (scores((15, 8, 0)) | missed((15, 2)), []),
+        "a trickle": (scores((35, 0, 0)) | missed((35, 0.2)), []),
+        "one small tenant": (
+            scores((15, 100, 0), tenant="big")
+            | scores((15, 0, 0), tenant="jp")
+            | missed((15, 5), tenant="jp"),
+            [{"tenant": "jp"}],
+        ),
+        "the whole assistant, and so no tenant": (
+            scores((15, 0, 0), tenant="jp") | missed((15, 5), tenant="jp"),
+            [{}],
+        ),
+        "a metric that doesn't apply": (
+            scores((15, 0, 0)) | {score_series("skipped"): counter((15, 10))},
+            [],
+        ),
+        "sessions don't repeat their turns' alert": (
+            scores((15, 0, 0))
+            | missed((15, 10))
+            | scores((15, 0, 0), kind="session")
+            | missed((15, 10), kind="session"),
+            [{}],
+        ),
+        "a metric of whole sessions": (
+            scores((15, 0, 0), kind="session") | missed((15, 10), kind="session"),
+            [{"kind": "session"}],
+        ),
+        "deferred, and finished by the follower": (
+            scores((35, 10, 0)) | missed((35, 10), reason="deferred"),
+            [],
+        ),
+        "an outage, which MetricStopped tells of": (
+            scores((30, 10, 0), (27, 0, 0)) | missed((30, 0), (27, 10), reason="breaker_open"),
+            [],
+        ),
+        "just after that outage": (
+            scores((30, 10, 0), (30, 0, 0), (12, 10, 0))
+            | missed((30, 0), (30, 10), (12, 0), reason="breaker_open"),
+            [],
+        ),
+    },
+    "StaleTraffic": {
+        "a clock that is behind": (ages((18, 0, 10)), [{}]),
+        "one producer of five": (ages((18, 80, 20)), [{}]),
+        "a few late messages": (ages((18, 98, 2)), []),
+        "a backlog that is worked off": (ages((2, 10, 0), (3, 0, 900), (13, 10, 0)), []),
+        "one small tenant": (
+            ages((18, 1000, 0), tenant="big") | ages((18, 0, 5), tenant="small"),
+            [{"tenant": "small"}],
+        ),
     },
     "JudgeErrors": {
         "a fifth fail": (judge(80, 20), [{}]),

@@ -55,6 +55,47 @@ async def test_stale_turns_stay_out_of_the_score_series():
     assert counted.by("score_count", "metric") == {"stated": 1}
 
 
+async def test_stale_results_are_counted_and_logged_once(caplog):
+    then = datetime(2020, 1, 1, tzinfo=UTC)
+    old = [turn(str(n), event_time=then) for n in range(3)]
+    counted = await Counted().score([*old, turn("new")], max_age=60)
+    assert counted.by("results_total", "age", assistant="bot") == {"fresh": 1, "stale": 3}
+    (line,) = caplog.messages
+    assert "2020-01-01" in line and "max_age" in line
+
+
+async def test_only_what_could_have_been_measured_counts_as_missed():
+    class Told(Metric):
+        async def score(self, turn):
+            return getattr(Score, turn.query)(turn.qa_id)
+
+    skips = ["unsupported_language", "no_context", "not_applicable", "no_claims"]
+    items = [turn(code, query="skipped", attributes={"tenant": "jp"}) for code in skips]
+    items.append(turn("deferred", query="error", attributes={"tenant": "jp"}))
+    counted = await Counted(Told(), labels=["tenant"]).score(items)
+    missed = counted.by("missed_total", "reason", assistant="bot", tenant="jp")
+    assert missed == {"unsupported_language": 1, "deferred": 1}
+
+
+async def test_sessions_closed_for_capacity_are_counted_and_logged_once(caplog):
+    counted = Counted()
+    items, limits = [turn("1", f"s{n}") for n in range(5)], {"open_sessions": 2}
+    options = {"session_idle": 60}
+    await run(items, counted.metrics, observer=counted.recorder, options=options, limits=limits)
+    assert counted.by("sessions_closed_total", "closed_by")["capacity"] == 3
+    (line,) = caplog.messages
+    assert "limits.open_sessions" in line
+
+
+async def test_values_that_overflow_are_counted_and_logged_without_the_value(caplog):
+    items = [turn(str(n), attributes={"user.name": f"planted-{n}"}) for n in range(5)]
+    counted = await Counted(labels=["user.name"], max_values=2).score(items)
+    overflows = counted.by("label_overflows_total", "label")
+    assert (overflows["user_name"], sum(overflows.values())) == (3, 3)
+    (line,) = caplog.messages
+    assert "user_name" in line and "planted" not in line
+
+
 async def test_label_values_are_capped_and_totals_still_add_up():
     items = [
         turn(str(n), f"s{n}", f"bot-{n}", attributes={"model.name": f"m{n}"}) for n in range(5000)
@@ -70,6 +111,7 @@ async def test_combinations_of_labels_are_capped():
     counted = await Counted(labels=["a", "b"], max_combinations=20).score(items)
     assert len(counted.recorder.groups.current()) == 21
     assert sum(counted.by("scores_total", "a").values()) == 100
+    assert counted.by("label_overflows_total", "label")["(combination)"] == 80
 
 
 class Clock:

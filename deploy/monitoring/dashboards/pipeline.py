@@ -147,7 +147,17 @@ def pipeline() -> dict[str, Any]:
                         "{{instance}} in flight": "evalstream_in_flight",
                         "{{instance}} open sessions": "evalstream_open_sessions",
                     },
-                    8,
+                    6,
+                ),
+                chart(
+                    "Why sessions close",
+                    "Those closed for `capacity` made room for others, and are scored in pieces.",
+                    "cpm",
+                    {
+                        "{{closed_by}}": "60 * "
+                        + rate("evalstream_sessions_closed_total", by="closed_by")
+                    },
+                    6,
                 ),
                 chart(
                     "CPU",
@@ -157,14 +167,14 @@ def pipeline() -> dict[str, Any]:
                         "{{instance}}": rate("process_cpu_seconds_total", by="job, instance")
                         + of_workers
                     },
-                    8,
+                    6,
                 ),
                 chart(
                     "Memory",
                     "Resident memory of each worker.",
                     "bytes",
                     {"{{instance}}": "process_resident_memory_bytes" + of_workers},
-                    8,
+                    6,
                 ),
             ],
         },

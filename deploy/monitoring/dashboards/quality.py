@@ -7,12 +7,15 @@ from deploy.monitoring.dashboards.queries import SCORES, failure_rate, mean, qua
 from deploy.monitoring.recordings import MEASURED
 from deploy.monitoring.settings import Settings, unset
 
+RESULTS = "evalstream_results_total"
+
 
 def quality(settings: Settings) -> dict[str, Any]:
     chosen = 'assistant=~"$assistant", kind="$kind", metric=~"$metric"'
-    where = f'{chosen}, shadow_of=""' + "".join(
-        f', {label}=~"${label}"' for label in settings.labels
-    )
+    labels = "".join(f', {label}=~"${label}"' for label in settings.labels)
+    where = f'{chosen}, shadow_of=""{labels}'
+    whose = f'assistant=~"$assistant"{labels}'
+    stale = f'{whose}, age="stale"'
     each, legend = "assistant, metric", "{{assistant}} {{metric}}"
     whole = f"{{{unset(settings.labels)}{chosen}}}"
     measured = f"{where}, {MEASURED}"
@@ -117,6 +120,21 @@ def quality(settings: Settings) -> dict[str, Any]:
                         )
                     },
                     8,
+                ),
+                chart(
+                    "Stale share",
+                    "Results older than max_age. Their scores are in no other panel here.",
+                    "percentunit",
+                    {
+                        "{{assistant}}": f"{rate(RESULTS, stale, 'assistant')}"
+                        f" / ({rate(RESULTS, whose, 'assistant')} > 0)"
+                    },
+                ),
+                chart(
+                    "Values counted as other",
+                    "Beyond telemetry.max_values or max_combinations, a value loses its name.",
+                    "cpm",
+                    {"{{label}}": f"60 * {rate('evalstream_label_overflows_total', by='label')}"},
                 ),
             ],
         },

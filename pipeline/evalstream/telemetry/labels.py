@@ -5,22 +5,31 @@ from collections.abc import Callable, Collection
 from typing import Generic, TypeVar
 
 from evalstream.model.text import one_line
-from evalstream.telemetry.settings import TelemetryConfig
+from evalstream.telemetry.settings import TelemetryConfig, label_name
 
 T = TypeVar("T")
 LabelValues = tuple[str, ...]
 """An assistant, what it is a shadow of, and each of `telemetry.labels`."""
 
 OTHER = "other"
+COMBINATION = "(combination)"
+"""Stands for a label's name when it is `max_combinations` that is reached."""
 
 
 class Labelled(Generic[T]):
     """One `T` for each combination of values, within the caps. Unused ones expire."""
 
     def __init__(
-        self, config: TelemetryConfig, make: Callable[[LabelValues], T], always: Collection[str]
+        self,
+        config: TelemetryConfig,
+        make: Callable[[LabelValues], T],
+        always: Collection[str],
+        on_overflow: Callable[[str], None],
     ) -> None:
+        """`on_overflow` is given a label's name each time one of its values becomes `other`."""
+        self.names = ("assistant", "shadow_of", *map(label_name, config.labels))
         self._config = config
+        self._on_overflow = on_overflow
         self._make = make
         self._always = {"", OTHER, *always}
         self._entries: dict[LabelValues, T] = {}
@@ -50,12 +59,15 @@ class Labelled(Generic[T]):
 
     def _capped(self, values: LabelValues) -> LabelValues:
         capped = []
-        for raw, known in zip(values, self._known, strict=True):
+        for name, raw, known in zip(self.names, values, self._known, strict=True):
             value = one_line(raw, 100)
             fits = value in self._always or value in known or len(known) < self._config.max_values
             capped.append(value if fits else OTHER)
+            if not fits:
+                self._on_overflow(name)
         if tuple(capped) not in self._entries:
-            if len(self._entries) >= self._config.max_combinations:
+            if len(self._entries) >= self._config.max_combinations and set(capped[2:]) - {OTHER}:
+                self._on_overflow(COMBINATION)
                 capped[2:] = [OTHER] * len(capped[2:])
             self._note(tuple(capped))
         return tuple(capped)

@@ -4,20 +4,26 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from typing import get_args
 from weakref import WeakValueDictionary
 
 from evalstream.engine.ports import Disposition, Observer
 from evalstream.metrics.base import Metric
 from evalstream.metrics.judged.head_to_head import fair_contests
 from evalstream.model.conversation import Attributes
-from evalstream.model.result import RecordSource, Result, RunnerCall, Score
+from evalstream.model.result import ClosedBy, RecordSource, Result, RunnerCall, Score
 from evalstream.model.text import one_line
 from evalstream.model.work import Delivery
 from evalstream.telemetry.counts import SCORE, Histogram
-from evalstream.telemetry.labels import OTHER, Labelled, LabelValues
+from evalstream.telemetry.labels import COMBINATION, OTHER, Labelled, LabelValues
+from evalstream.telemetry.notices import Notices
 from evalstream.telemetry.settings import TelemetryConfig
 
 STATUSES = ("passed", "failed", "skipped", "error")
+# The skips that leave a gap in what is known about an assistant, as every error does. The others
+# were chosen, as `not_sampled` is, or say that a metric doesn't apply, as `no_context` does.
+MISSED = frozenset({"unsupported_language", "no_answer", "no_history", "invalid_expected_tools"})
+_MOST_REASONS = 100
 
 
 @dataclass(slots=True)
@@ -25,6 +31,8 @@ class ScoreSeries:
     version: str
     statuses: dict[str, int] = field(default_factory=lambda: dict.fromkeys(STATUSES, 0))
     values: Histogram = field(default_factory=lambda: Histogram(SCORE))
+    missed: dict[str, int] = field(default_factory=dict)
+    """By reason."""
 
 
 @dataclass(eq=False)
@@ -44,6 +52,9 @@ class SeriesGroup:
     scores: dict[str, dict[str, ScoreSeries]]
     """By kind, then metric."""
     shared: CommonCounts
+    fresh: int = 0
+    stale: int = 0
+    """Results older than `max_age`, whose scores are not counted."""
 
 
 class Recorder(Observer):
@@ -58,12 +69,15 @@ class Recorder(Observer):
         self._metrics = metrics
         self._reasons: set[str] = set()
         self._shared: WeakValueDictionary[str, CommonCounts] = WeakValueDictionary()
-        self.groups = Labelled(config, self._new_group, always=runners)
+        self.groups = Labelled(config, self._new_group, runners, self._overflowed)
+        self._notices = Notices()
         # Whatever is known beforehand starts at zero: rate() can't see a first increment.
         outcomes = ("scored", "filtered", "dead_letter")
         self.messages = {(topic, outcome): 0 for topic in topics for outcome in outcomes}
         self.dead_letters: Counter[tuple[str, str]] = Counter()
         self.offsets_lost = dict.fromkeys(topics, 0)
+        self.sessions_closed = dict.fromkeys(get_args(ClosedBy), 0)
+        self.overflows = dict.fromkeys((*self.groups.names, COMBINATION, "reason"), 0)
         self.retry_records = 0
         self.results = 0
         self.end_to_end = {topic: Histogram() for topic in topics}
@@ -90,9 +104,17 @@ class Recorder(Observer):
         assistant = result.shadow_of if result.kind == "best_of" else result.assistant_id
         group = self._group(assistant or "", result.shadow_of, result.attributes)
         by_metric = group.scores[result.kind]
+        if stale:
+            group.stale += 1
+            self._warn_of_stale(result)
+        else:
+            group.fresh += 1
+        if result.session is not None and result.shadow_of is None:
+            self._session_closed(result.session.closed_by)
         for name, score in result.scores.items():
             if score.value is None:
-                group.shared.unscored[name, self._reason(score.reason or "")] += 1
+                reason = self._reason(score.reason or "")
+                group.shared.unscored[name, reason] += 1
             if stale:
                 continue
             if result.kind == "best_of":
@@ -100,6 +122,8 @@ class Recorder(Observer):
             series = by_metric[name]
             if score.value is None:
                 series.statuses[score.status] += 1
+                if score.status == "error" or reason in MISSED:
+                    series.missed[reason] = series.missed.get(reason, 0) + 1
                 continue
             series.statuses["passed" if score.passed else "failed"] += 1
             series.values.observe(score.value)
@@ -125,6 +149,40 @@ class Recorder(Observer):
     def lost(self, topic: str, offsets: int) -> None:
         self.offsets_lost[topic] += offsets
 
+    def _warn_of_stale(self, result: Result) -> None:
+        source = result.source
+        self._notices.warn(
+            ("stale", source.topic if isinstance(source, RecordSource) else None),
+            "%s has the time %s, which is older than its input's max_age. So it is not judged, "
+            "and its scores reach no alert. Unless this is a backlog, check the producer's clock "
+            "and time zone.",
+            *(source, result.event_time),
+        )
+
+    def _session_closed(self, closed_by: ClosedBy) -> None:
+        self.sessions_closed[closed_by] += 1
+        if closed_by == "capacity":
+            self._notices.warn(
+                closed_by,
+                "A session was closed early to make room, so it may be scored in pieces. Raise "
+                "limits.open_sessions or limits.open_sessions_bytes, or add workers.",
+            )
+
+    def _overflowed(self, label: str) -> None:
+        """The value stays out of the log, since it comes from traffic."""
+        self.overflows[label] += 1
+        if label == COMBINATION:
+            cause = "The labels have more combinations than telemetry.max_combinations"
+        elif label == "reason":
+            cause = f"A metric gave a code that is too long, or more than {_MOST_REASONS} of them"
+        else:
+            cause = f"The label {label} has more values than telemetry.max_values"
+        self._notices.warn(
+            ("overflow", label),
+            "%s. The rest count as `other`, where no alert can name them.",
+            cause,
+        )
+
     def _group(self, assistant: str, shadow_of: str | None, attributes: Attributes) -> SeriesGroup:
         values: LabelValues = assistant, shadow_of or ""
         if self.config.labels:
@@ -145,7 +203,8 @@ class Recorder(Observer):
         """A user's metric may put anything in a code."""
         if code in self._reasons:
             return code
-        if len(self._reasons) >= 100 or code != one_line(code, 64):
+        if len(self._reasons) >= _MOST_REASONS or code != one_line(code, 64):
+            self._overflowed("reason")
             return OTHER
         self._reasons.add(code)
         return code

@@ -14,7 +14,9 @@ from evalstream.telemetry.counts import Histogram
 from evalstream.telemetry.recorder import CommonCounts, Recorder
 from evalstream.telemetry.settings import label_name
 
-_SCORED = "assistant shadow_of kind metric version"
+# Among a series' labels, this stands for those of `telemetry.labels`.
+CHOSEN = "…"
+_SCORED = f"assistant shadow_of kind metric version {CHOSEN}"
 
 # Each series' type, labels and meaning. The docs are generated from this.
 SERIES = {
@@ -25,6 +27,16 @@ SERIES = {
     ),
     "scores_total": ("counter", f"{_SCORED} status", "Scores: passed, failed, skipped or error."),
     "unscored_total": ("counter", "metric reason shadow_of", "Skips and errors, by their code."),
+    "missed_total": (
+        "counter",
+        f"assistant kind metric {CHOSEN} reason",
+        "Production's errors, and its skips for lack of something that could have been had.",
+    ),
+    "results_total": (
+        "counter",
+        f"assistant {CHOSEN} age",
+        "Production's results: fresh, or stale and so left out of the score series.",
+    ),
     "score": ("histogram", _SCORED, "Measured values, in buckets of 0.1."),
     "contests_total": (
         "counter",
@@ -38,6 +50,8 @@ SERIES = {
     "lag_seconds": ("gauge", "topic partition", "The age of the oldest unfinished record."),
     "in_flight": ("gauge", "", "Messages being worked on."),
     "open_sessions": ("gauge", "", "Sessions being gathered."),
+    "sessions_closed_total": ("counter", "closed_by", "Sessions, by what closed them."),
+    "label_overflows_total": ("counter", "label", "Times that a value was counted as `other`."),
     "ready": ("gauge", "", "1 while /readyz succeeds."),
     "dead_letters_total": ("counter", "topic reason", "Unreadable messages, by their code."),
     "retry_records_total": ("counter", "", "Results with a failure, left for replay."),
@@ -77,7 +91,7 @@ class Series(Collector):
         values = self._pipeline() | self._scores() | self._judging()
         chosen = " ".join(label_name(name) for name in self._recorder.config.labels)
         for name, (kind, labels, meaning) in SERIES.items():
-            names = labels.replace(_SCORED, f"{_SCORED} {chosen}").split()
+            names = labels.replace(CHOSEN, chosen).split()
             yield _family(f"evalstream_{name}", kind, names, meaning, values[name])
 
     def _pipeline(self) -> Samples:
@@ -91,6 +105,7 @@ class Series(Collector):
             "lag_seconds": {key: seconds for key, (_, seconds) in now.lag.items()},
             "in_flight": {(): now.in_flight},
             "open_sessions": {(): now.open_sessions},
+            "sessions_closed_total": seen.sessions_closed,
             "ready": {(): now.ready},
             "dead_letters_total": seen.dead_letters,
             "retry_records_total": {(): seen.retry_records},
@@ -100,16 +115,23 @@ class Series(Collector):
     def _scores(self) -> Samples:
         counts: dict[tuple[str, ...], int] = {}
         values: dict[tuple[str, ...], Histogram] = {}
+        missed: dict[tuple[str, ...], int] = {}
+        results: dict[tuple[str, ...], int] = {}
         unscored: Counter[tuple[str, ...]] = Counter()
         contests: Counter[tuple[str, ...]] = Counter()
         shared: dict[str, CommonCounts] = {}
         for (assistant, shadow_of, *extra), group in self._recorder.groups.current():
             shared[shadow_of] = group.shared
+            if not shadow_of:
+                results[assistant, *extra, "fresh"] = group.fresh
+                results[assistant, *extra, "stale"] = group.stale
             for kind, by_metric in group.scores.items():
                 for metric, series in by_metric.items():
                     key = (assistant, shadow_of, kind, metric, series.version, *extra)
                     values[key] = series.values
                     counts |= {(*key, status): n for status, n in series.statuses.items()}
+                    for reason, count in () if shadow_of else dict(series.missed).items():
+                        missed[assistant, kind, metric, *extra, reason] = count
         for shadow_of, each in shared.items():
             for (metric, reason), count in dict(each.unscored).items():
                 unscored[metric, reason, shadow_of] = count
@@ -117,6 +139,9 @@ class Series(Collector):
         return {
             "scores_total": counts,
             "score": values,
+            "missed_total": missed,
+            "results_total": results,
+            "label_overflows_total": self._recorder.overflows,
             "unscored_total": unscored,
             "contests_total": contests,
         }

@@ -245,6 +245,113 @@ groups:
       - assistant
       - metric
       group_interval: 1m
+  - uid: evalstream-little-measured
+    title: EvalstreamLittleMeasured
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: evalstream-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          ((sum by (assistant, kind, metric, reason) (increase(evalstream_missed_total{}[20m])) >= 10)
+          > on (assistant, kind, metric) group_left () 2 * sum by (assistant, kind, metric) (evalstream:scores:increase20m{tenant="", prompt_version="", status=~"passed|failed"})
+          or on (assistant, metric) ((sum by (assistant, kind, metric, tenant, reason) (increase(evalstream_missed_total{tenant!=""}[20m])) >= 10)
+          > on (assistant, kind, metric, tenant) group_left () 2 * sum by (assistant, kind, metric, tenant) (evalstream:scores:increase20m{prompt_version="", status=~"passed|failed"})))
+          unless on (assistant, metric, kind) label_replace(
+            evalstream_scores_total{kind="turn"}, "kind", "session", "", ""
+          )
+          unless on (assistant, metric) (sum by (assistant, kind, metric) (evalstream:scores:increase20m{tenant="", prompt_version="", status!=""})
+          * sum by (assistant, kind, metric) (evalstream:scores:increase1d{tenant="", prompt_version="", status=~"passed|failed"})
+          / sum by (assistant, kind, metric) (evalstream:scores:increase1d{tenant="", prompt_version="", status!=""})
+          >= 20
+          unless sum by (assistant, kind, metric) (evalstream:scores:increase20m{tenant="", prompt_version="", status=~"passed|failed"}) > 0)
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: is_nan($A) >= 0
+    for: 10m
+    keepFiringFor: 5m
+    missing_series_evals_to_resolve: 10
+    noDataState: OK
+    execErrState: Error
+    labels:
+      severity: warning
+    annotations:
+      summary: |-
+        {{ $labels.assistant }}{{ with $labels.tenant }} (tenant {{ . }}){{ end }} went without about {{ $values.A.Value | printf "%.0f" }} {{ $labels.metric }} scores in 20 minutes, over twice as many as were measured: {{ $labels.reason }}.
+      command: |-
+        evalstream tail --since 30m --no-follow --where 'scores.{{ reReplaceAll "['[:cntrl:]]" "_" $labels.metric }}.reason={{ reReplaceAll "['[:cntrl:]]" "_" $labels.reason }}' --where 'assistant_id={{ reReplaceAll "['[:cntrl:]]" "_" $labels.assistant }}'{{ if $labels.tenant }} --where 'attributes.tenant={{ reReplaceAll "['[:cntrl:]]" "_" $labels.tenant }}'{{ end }}
+      runbook: docs/alerts.md#evalstreamlittlemeasured
+      dashboard: |-
+        {{ reReplaceAll "/$" "" externalURL }}/d/evalstream-quality?from=now-3h&to=now{{ with $labels.assistant }}&var-assistant={{ urlquery . }}{{ end }}{{ with $labels.metric }}&var-metric={{ urlquery . }}{{ end }}{{ with $labels.kind }}&var-kind={{ urlquery . }}{{ end }}{{ with $labels.tenant }}&var-tenant={{ urlquery . }}{{ end }}{{ with $labels.prompt_version }}&var-prompt_version={{ urlquery . }}{{ end }}
+    notification_settings:
+      receiver: evalstream
+      group_by:
+      - alertname
+      - grafana_folder
+      - assistant
+      - metric
+      group_interval: 1m
+  - uid: evalstream-stale-traffic
+    title: EvalstreamStaleTraffic
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: evalstream-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          (sum by (assistant) (increase(evalstream_results_total{age="stale"}[10m])) > 2.5)
+          / sum by (assistant) (increase(evalstream_results_total{age!=""}[10m])) > 0.1
+          or on (assistant) ((sum by (assistant, tenant) (increase(evalstream_results_total{tenant!="", age="stale"}[10m])) > 2.5)
+          / sum by (assistant, tenant) (increase(evalstream_results_total{tenant!="", age!=""}[10m])) > 0.1)
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: is_nan($A) >= 0
+    for: 15m
+    keepFiringFor: 5m
+    missing_series_evals_to_resolve: 10
+    noDataState: OK
+    execErrState: Error
+    labels:
+      severity: warning
+    annotations:
+      summary: |-
+        {{ $values.A.Value | printf "%.2g" | humanizePercentage }} of the results of {{ $labels.assistant }}{{ with $labels.tenant }} (tenant {{ . }}){{ end }} are older than max_age, so no quality alert sees them.
+      command: evalstream check --sample 100
+      runbook: docs/alerts.md#evalstreamstaletraffic
+      dashboard: |-
+        {{ reReplaceAll "/$" "" externalURL }}/d/evalstream-quality?from=now-3h&to=now{{ with $labels.assistant }}&var-assistant={{ urlquery . }}{{ end }}{{ with $labels.metric }}&var-metric={{ urlquery . }}{{ end }}{{ with $labels.kind }}&var-kind={{ urlquery . }}{{ end }}{{ with $labels.tenant }}&var-tenant={{ urlquery . }}{{ end }}{{ with $labels.prompt_version }}&var-prompt_version={{ urlquery . }}{{ end }}
+    notification_settings:
+      receiver: evalstream
+      group_by:
+      - alertname
+      - grafana_folder
+      - assistant
+      - metric
+      group_interval: 1m
   - uid: evalstream-judge-errors
     title: EvalstreamJudgeErrors
     condition: B
