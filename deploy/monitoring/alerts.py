@@ -112,7 +112,7 @@ def _coverage(settings: Settings) -> list[Alert]:
             "EvalstreamLittleMeasured",
             f"({_sliced(settings, _mostly_missed, 'assistant, metric')})\n"
             # A session's mean of its turns is missing for the same reason as they are.
-            'unless on (assistant, metric, kind) label_replace(\n'
+            "unless on (assistant, metric, kind) label_replace(\n"
             '  evalstream_scores_total{kind="turn"}, "kind", "session", "", ""\n)\n'
             f"unless on (assistant, metric) ({stopped})",
             f"{who} went without about {COUNT} {{{{ $labels.metric }}}} scores in 20 minutes,"
