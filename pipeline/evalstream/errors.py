@@ -26,10 +26,26 @@ class CodedError(EvalstreamError):
 
 
 class UnreadableError(CodedError):
-    """A message or row can't be understood. It is reported, and the stream goes on."""
+    """A message or row can't be understood. It is reported, and the stream goes on.
+
+    `detail` is logged, so it holds none of the message's values or keys. Those go in `quote`.
+    """
 
     readable: Sequence[Any] = ()
     """The items in it that could be read all the same. They are scored."""
+
+    def __init__(self, code: str, detail: str, quote: str = "") -> None:
+        super().__init__(code, detail)
+        self.quote = quote
+
+    @property
+    def in_full(self) -> str:
+        """For the terminal of someone who asked to see the message."""
+        return f"{self.detail} {self.quote}".rstrip()
+
+    def at(self, place: object) -> "UnreadableError":
+        """The same error, with where it was found in front."""
+        return UnreadableError(self.code, f"{place}: {self.detail}", self.quote)
 
 
 class CallError(CodedError):

@@ -1,5 +1,7 @@
 import json
+import re
 import socket
+import time
 
 import pytest
 
@@ -113,3 +115,15 @@ def test_a_sample_knows_of_runners_filters_and_long_sessions(site, apache_kafka)
     assert shown.count("response: (to come from the runner app)") == 3
     assert "and 2 more." in shown
     assert "2 read, of which 1 filtered out." in shown
+
+
+def test_a_sample_notices_event_times_far_from_the_records(site, apache_kafka):
+    site.config["inputs"][0]["max_age"] = 600
+    times = [time.time() + hours * 3600 for hours in (-5, -5, 0, 2)]
+    create_topic(apache_kafka, name=site.turns)
+    produce(apache_kafka, site.turns, [json.dumps({"query": "?", "timestamp": t}) for t in times])
+    done = site.run("check", "--sample", 4)
+    early, late = [line for line in done.stdout.splitlines() if line.startswith("warn  Sample")]
+    assert "2 of 4 event times are about 5:0" in early
+    assert "2 would be stale" in early
+    assert re.search("1 of 4 event times are about [12]:.* after", late)

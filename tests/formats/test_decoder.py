@@ -249,9 +249,9 @@ def test_a_turn_may_have_a_list_named_like_an_export():
         (b'{"query": ' + b"1" * 5000 + b"}", "not_json", "number"),
         ('{"query": "q"}'.encode("utf-16-be"), "not_utf8", "UTF-16"),
         (FLAT | {"id": True}, "wrong_shape", "--field id="),
-        (b"42", "wrong_shape", "object, not 42"),
+        (b"42", "wrong_shape", "object, not a number"),
         (b'"text"', "wrong_shape", "not a string"),
-        ({"text": "q"}, "wrong_shape", "query is missing: the message has 'text'"),
+        ({"text": "q"}, "wrong_shape", "Its keys are 'text'"),
         ({"query": None}, "wrong_shape", "query is missing"),
         (FLAT | {"response": {"a": 1}}, "wrong_shape", "response should be a valid string"),
         (FLAT | {"weight": -1}, "wrong_shape", "weight"),
@@ -267,13 +267,13 @@ def test_a_turn_may_have_a_list_named_like_an_export():
 def test_bad_input_gets_a_code_and_a_cause(message, code, words):
     error = refusal(message)
     assert error.code == code
-    assert words in error.detail
+    assert words in error.in_full
 
 
 def test_a_detail_quotes_little_and_no_control_characters():
     secret = "\x1b[2J" + "s" * 5000
     for message in ({secret: 1}, FLAT | {"weight": secret}, FLAT | {"timestamp": secret}):
-        detail = refusal(message).detail
+        detail = refusal(message).in_full
         assert "s" * 50 not in detail
         assert detail.isprintable()
 

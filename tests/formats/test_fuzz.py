@@ -89,7 +89,7 @@ def changed_bytes(draw, samples):
 
 def check_error(error):
     assert error.code != "internal_error", repr(error.__cause__)
-    assert one_line(error.detail, 1000) == error.detail
+    assert one_line(error.in_full, 1000) == error.in_full
 
 
 def check_message(message, options):

@@ -261,3 +261,9 @@ async def test_the_idempotency_key_names_the_turn(assistant_server, rest):
 def test_a_bad_option_is_refused_at_once(rest, options, message):
     with pytest.raises(ConfigError, match=message):
         rest(**options)
+
+
+async def test_a_reply_of_too_many_values_is_not_built(assistant_server, rest):
+    assistant_server.respond = Reply(body=b'{"response": "a", "x": [' + b"0," * 10**6 + b"0]}")
+    outcome = await rest(max_reply_bytes=10**7).run_batch(batch(), "s1")
+    assert (outcome.error.code, "values" in outcome.error.detail) == ("invalid_reply", True)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any, Literal
 
+from evalstream.calls.json_text import decode_json
 from evalstream.calls.wordings import Option, code_of_exception, ending_of, read_error
 from evalstream.errors import CallError
 from evalstream.model.text import one_line
@@ -163,7 +164,7 @@ def scrub(text: str, secrets: Iterable[str]) -> str:
 def _error_object(body: Any) -> dict[str, Any]:
     """The object that describes an error, from a body as text or as parsed JSON."""
     try:
-        parsed = json.loads(body) if isinstance(body, str) else body
+        parsed = decode_json(body.encode(errors="replace")) if isinstance(body, str) else body
     except (ValueError, RecursionError):
         parsed = body
     if isinstance(parsed, list) and parsed:  # Gemini wraps its errors in an array.

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
+from evalstream.model.json_size import has_too_many_values
 from evalstream.model.text import mend
 
 
@@ -16,6 +17,8 @@ def encode_json(value: object) -> bytes:
 
 
 def decode_json(data: bytes) -> Any:
+    if has_too_many_values(data):
+        raise ValueError("The JSON has too many values.")
     try:
         return from_json(data)
     except ValueError:  # A model that stops in mid-character leaves broken Unicode.

@@ -53,8 +53,10 @@ def command(config_path: Path | None, sample: int | None) -> None:
     for entry in config.inputs:
         if sample and entry.topic in readable:
             click.echo()
-            show = partial(show_sample, config, entry, assembly.metrics, sample)
-            findings.attempt(f"Sample of {entry.topic}", show)
+            subject = f"Sample of {entry.topic}"
+            warn = partial(findings.say, "warn", subject)
+            show = partial(show_sample, config, entry, assembly.metrics, sample, warn)
+            findings.attempt(subject, show)
     if count := findings.failures:
         click.echo(f"\n{count} problem{'s' * (count != 1)} to fix.")
         click.get_current_context().exit(1)

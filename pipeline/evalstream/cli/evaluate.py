@@ -107,7 +107,7 @@ class _Files(FileRetriever):
             yield row
 
     async def on_unreadable(self, message: Any, error: UnreadableError) -> None:
-        click.echo(one_line(error.detail, 1000), err=True)
+        click.echo(one_line(error.in_full, 1000), err=True)
 
 
 class _Writers(Sink):

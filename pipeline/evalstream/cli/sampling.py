@@ -2,8 +2,10 @@
 
 import heapq
 import json
-from collections.abc import Iterator, Sequence
+import statistics
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from datetime import timedelta
 
 import click
 
@@ -15,38 +17,76 @@ from evalstream.kafka.client.reader import read_topics
 from evalstream.kafka.client.record import KafkaRecord
 from evalstream.kafka.inputs import Input
 from evalstream.metrics.base import Metric
-from evalstream.model.conversation import Dataset, Item, LoneTurn, StreamedBatch, split
+from evalstream.model.conversation import Dataset, Item, LoneTurn, StreamedBatch, batches_of, split
 from evalstream.model.text import one_line
 from evalstream.model.turn import Turn
+from evalstream.model.work import Delivery
 
 _MOST_TURNS = 3
 _WIDTH = 100
 # Transaction markers take offsets too, so the last N offsets may hold fewer messages.
 _OFFSETS_PER_MESSAGE = 4
+# Seconds. A slow answer takes less, and a wrong time zone is off by more.
+_FAR = 15 * 60
 
 
-def show_sample(config: Config, entry: InputConfig, metrics: Sequence[Metric], count: int) -> str:
+def show_sample(
+    config: Config,
+    entry: InputConfig,
+    metrics: Sequence[Metric],
+    count: int,
+    warn: Callable[[str], None],
+) -> str:
     """Print the messages and sum them up. If any is unreadable, the summary is raised."""
     recent = read_topics(config.kafka, [entry.topic], last=count * _OFFSETS_PER_MESSAGE)
     latest = heapq.nlargest(count, recent, key=lambda record: (record.timestamp, record.offset))
     reader = Input(entry, config.limits)
     unreadable = filtered = 0
+    delays: list[float] = []
     for record in reversed(latest):
         delivery = reader.read(record)
+        delays += _delays(delivery)
         if error := delivery.error:
             unreadable += 1
-            lines = [f"unreadable ({error.code}): {error.detail}", *_advise(config, entry, record)]
+            lines = [f"unreadable ({error.code}): {error.in_full}", *_advise(config, entry, record)]
         else:
             filtered += not delivery.items
             lines = list(_explain(delivery.items, entry, metrics))
         click.echo(str(delivery.origin))
         for line in lines:
             click.echo("  " + one_line(line, 1000))
+    for warning in _clock_warnings(delays, entry.max_age):
+        warn(warning)
     if unreadable:
         raise EvalstreamError(f"{unreadable} of {len(latest)} would become dead letters.")
     if not latest:
         return "there are no recent messages."
     return f"{len(latest)} read" + (f", of which {filtered} filtered out." if filtered else ".")
+
+
+def _delays(delivery: Delivery) -> list[float]:
+    """By how many seconds each item's last event time comes before its record's timestamp."""
+    times = [batch.event_time for item in delivery.items for batch in batches_of(item)[-1:]]
+    sent = delivery.timestamp
+    return [] if sent is None else [sent - time.timestamp() for time in times if time]
+
+
+def _clock_warnings(delays: list[float], max_age: float | None) -> Iterator[str]:
+    advice = (
+        "A time with no zone is read as UTC. Add the zone, name another field, or use the "
+        "record's time with `fields: {event_time: null}`."
+    )
+
+    def found(far: list[float], side: str) -> str:
+        usual = timedelta(seconds=round(statistics.median(far)))
+        return f"{len(far)} of {len(delays)} event times are about {usual} {side} their record's."
+
+    if early := [delay for delay in delays if delay > min(_FAR, max_age or _FAR)]:
+        stale = sum(delay > max_age for delay in early) if max_age else 0
+        effect = f" With max_age, {stale} would be stale: not judged, and hidden from the alerts."
+        yield f"{found(early, 'before')}{effect if stale else ''} {advice}"
+    if late := [-delay for delay in delays if -delay > _FAR]:
+        yield f"{found(late, 'after')} {advice}"
 
 
 def _advise(config: Config, entry: InputConfig, record: KafkaRecord) -> Iterator[str]:

@@ -226,16 +226,9 @@ def _wrong_shape(
         place = FLAT_NAMES.get(field, field)
     else:
         place = within + ".".join(map(str, first["loc"][: skip + 1]))
-    if first["type"] == "missing":
-        detail = f"{place} is missing."
-    else:
-        wanted = one_line(first["msg"]).replace("Input should", "should")
-        detail = f"{place} {wanted}, not {kind_of(first['input'])}."
     advice = f" Say where it is with {how_to_map(field)}." if flat else ""
-    return UnreadableError("wrong_shape", detail + advice)
-
-
-def kind_of(value: Any) -> str:
-    if isinstance(value, dict | list):
-        return "an object" if isinstance(value, dict) else "an array"
-    return one_line(values.as_json(value), 30)
+    if first["type"] == "missing":
+        return UnreadableError("wrong_shape", f"{place} is missing.{advice}")
+    wanted = one_line(first["msg"]).replace("Input should", "should")
+    detail = f"{place} {wanted}, but is {values.kind_of(first['input'])}.{advice}"
+    return UnreadableError("wrong_shape", detail, values.quote(first["input"]))

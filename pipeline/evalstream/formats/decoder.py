@@ -5,15 +5,15 @@ from typing import Any, Protocol, cast
 
 from evalstream.errors import UnreadableError
 from evalstream.formats import spans, wire
-from evalstream.formats.builder import Builder, check_turns, kind_of
+from evalstream.formats.builder import Builder, check_turns
 from evalstream.formats.layout import Layout, Record
 from evalstream.formats.messages import is_message_list
 from evalstream.formats.settings import FORMATS, ReadOptions, SizeLimits
 from evalstream.formats.shapes import flat, otlp
+from evalstream.formats.values import kind_of
 from evalstream.formats.where import Where
 from evalstream.model.conversation import Dataset, Item, StreamedBatch
 from evalstream.model.stored import Headers
-from evalstream.model.text import one_line
 
 # What exports call their list of records.
 _LISTS = frozenset({"data", "items", "records", "rows", "results", "examples", "test_cases"})
@@ -98,8 +98,7 @@ class Decoder:
                     raise _not_an_object(record)
                 found = self._read_record(record, f"{origin}#{number}", key)
             except UnreadableError as error:
-                detail = f"Element {number} of the array: {error.detail}"
-                raise UnreadableError(error.code, detail) from None
+                raise error.at(f"Element {number} of the array") from None
             items += found
             turns += sum(map(_count_turns, found))
             check_turns(turns, self._limits.session_turns)
@@ -133,7 +132,7 @@ class Decoder:
 
     def _protobuf_spans(self, data: bytes, not_json: UnreadableError) -> list[Record]:
         if not_json.code in ("not_utf8", "not_json") and otlp in self._shapes:
-            if found := spans.from_protobuf(data):
+            if found := spans.from_protobuf(data, self._limits):
                 return found
             if self._options.format == "otlp" and not data.lstrip().startswith(b"{"):
                 raise UnreadableError(
@@ -150,8 +149,7 @@ class Decoder:
             try:
                 items += self._read_as(otlp, span, origin, key)
             except UnreadableError as error:
-                detail = f"Span {one_line(span['span_id'], 32)}: {error.detail}"
-                errors.append(UnreadableError(error.code, detail))
+                errors.append(error.at(f"Span {span['span_id'][:16]}"))
         if errors:
             # The Collector mixes unrelated spans in a record, so one can't condemn the others.
             errors[0].readable = items
@@ -164,5 +162,5 @@ def _count_turns(item: Item) -> int:
 
 
 def _not_an_object(value: Any) -> UnreadableError:
-    kind = "a string" if isinstance(value, str) else kind_of(value)
-    return UnreadableError("wrong_shape", f"The message must be a JSON object, not {kind}.")
+    detail = f"The message must be a JSON object, not {kind_of(value)}."
+    return UnreadableError("wrong_shape", detail)

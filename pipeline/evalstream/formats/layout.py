@@ -13,8 +13,7 @@ from evalstream.formats.names import (
     rivals,
 )
 from evalstream.formats.paths import JsonPath
-from evalstream.formats.values import is_missing
-from evalstream.model.text import one_line
+from evalstream.formats.values import is_missing, quoted
 
 Record = dict[str, Any]
 
@@ -77,10 +76,3 @@ def which_of(field: str, keys: list[str]) -> str:
         f"Each of {quoted(keys)} could be the {FLAT_NAMES.get(field, field)}. "
         f"Choose one with {how_to_map(field)}."
     )
-
-
-def quoted(keys: Iterable[str], most: int = 8) -> str:
-    """Users' keys, few and short enough for an error's detail."""
-    names = list(keys)
-    shown = ", ".join(repr(one_line(name, 30)) for name in names[:most])
-    return shown + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from evalstream.errors import UnreadableError
-from evalstream.formats.layout import quoted
 from evalstream.formats.names import how_to_map
-from evalstream.formats.values import as_json
+from evalstream.formats.values import as_json, quote
 from evalstream.model.conversation import ChatMessage
 from evalstream.model.text import mend, one_line
 
@@ -128,8 +127,9 @@ def read_response(response: Any) -> list[Message]:
         return [Message("assistant")]  # The user got nothing, and error text is no answer.
     raise UnreadableError(
         "wrong_shape",
-        f"response has {quoted(response)}, and no choices or content. "
+        "response has no choices or content. "
         f"Say where the answer is with {how_to_map('assistant')}.",
+        quote(response),
     )
 
 

@@ -8,6 +8,7 @@ from evalstream.errors import ConfigError, suggest
 from evalstream.formats.names import check_field_name
 from evalstream.formats.where import Scalar, Where
 from evalstream.model.conversation import IterationLevel
+from evalstream.model.json_size import MOST_VALUES
 from evalstream.model.settings import Settings
 
 # Each is a module of `formats.shapes`. `auto` takes the first that recognises a message.
@@ -92,6 +93,8 @@ class FileOptions(ReadOptions):
 class SizeLimits(Settings):
     message_bytes: int = Field(default=16 * 1024 * 1024, gt=0)
     """The largest message, or row of a file."""
+    message_values: int = Field(default=MOST_VALUES, gt=0)
+    """The most objects, arrays, strings and numbers in a message, with any JSON in its strings."""
     # The JSON parser itself stops at 200.
     depth: int = Field(default=100, gt=0, le=190)
     """How deeply a message's objects and arrays may nest."""

@@ -6,10 +6,15 @@ from collections.abc import Iterable
 from typing import Any
 
 from evalstream.errors import UnreadableError
+from evalstream.formats import wire
 from evalstream.formats.layout import Record
+from evalstream.formats.settings import SizeLimits
 
 _HEX_ID = re.compile(r"(?:[0-9a-fA-F]{16}){1,2}")
 _STATUSES = {1: "ok", 2: "error", "STATUS_CODE_OK": "ok", "STATUS_CODE_ERROR": "error"}
+# Protobuf's wire types.
+_VARINT, _LENGTH_FIRST = 0, 2
+_FIXED_SIZES = {1: 8, 5: 4}
 
 
 def may_be_protobuf(data: bytes) -> bool:
@@ -17,16 +22,20 @@ def may_be_protobuf(data: bytes) -> bool:
     return data.startswith(b"\n")
 
 
-def from_protobuf(data: bytes) -> list[Record] | None:
+def from_protobuf(data: bytes, limits: SizeLimits) -> list[Record] | None:
     """None if the bytes are anything else, OTLP's logs and metrics included."""
     if not may_be_protobuf(data):
         return None
     from google.protobuf.message import DecodeError
     from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
+    most = limits.message_values
     try:
+        count = _count_fields(data, TracesData.DESCRIPTOR, most) if len(data) >= 2 * most else 0
+        if count > most:
+            raise wire.too_many_values(limits)
         export = TracesData.FromString(data)
-    except DecodeError:
+    except (DecodeError, IndexError):
         return None
     spans = []
     for group in export.resource_spans:
@@ -49,7 +58,42 @@ def from_protobuf(data: bytes) -> list[Record] | None:
                     "events": events,
                 }
             )
+    if count:
+        wire.check_embedded(spans, count, limits)
     return spans or None
+
+
+def _count_fields(data: bytes, message_type: Any, most: int) -> int:
+    """Walks protobuf's wire format, since its parser builds all that it reads with no limit."""
+    count = at = 0
+    inside = [(len(data), message_type)]
+    while at < len(data) and count <= most:
+        while at >= inside[-1][0]:
+            inside.pop()
+        tag, at = _varint(data, at)
+        count += 1
+        if tag & 7 == _LENGTH_FIRST:
+            size, at = _varint(data, at)
+            field = inside[-1][1].fields_by_number.get(tag >> 3)
+            if field is not None and field.message_type is not None:
+                inside.append((at + size, field.message_type))
+            else:
+                at += size
+        elif tag & 7 == _VARINT:
+            _, at = _varint(data, at)
+        else:
+            at += _FIXED_SIZES.get(tag & 7, 0)
+    return count
+
+
+def _varint(data: bytes, at: int) -> tuple[int, int]:
+    number = 0
+    for shift in range(0, 70, 7):
+        byte, at = data[at], at + 1
+        number |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            break
+    return number, at
 
 
 def _proto_attributes(pairs: Iterable[Any]) -> Record:

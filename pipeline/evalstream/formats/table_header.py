@@ -10,10 +10,11 @@ from typing import Any
 
 from evalstream.errors import ConfigError, UnreadableError, suggest
 from evalstream.formats.builder import is_bare_end
-from evalstream.formats.layout import Layout, Record, quoted, which_of
+from evalstream.formats.layout import Layout, Record, which_of
 from evalstream.formats.messages import parse_embedded
 from evalstream.formats.names import TEXT_FIELDS, fold, how_to_map, rivals
 from evalstream.formats.settings import ReadOptions
+from evalstream.formats.values import quoted
 from evalstream.formats.where import Where
 from evalstream.model.text import one_line
 

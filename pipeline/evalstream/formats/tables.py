@@ -9,7 +9,7 @@ from evalstream.formats.layout import Record
 from evalstream.formats.settings import SizeLimits
 from evalstream.formats.table_header import Columns, Header
 from evalstream.formats.text import Charset, Piece, is_filler
-from evalstream.formats.wire import too_large
+from evalstream.formats.wire import check_embedded, too_large
 
 
 class _Feed:
@@ -71,6 +71,8 @@ def rows(
                 continue
             if len(cells) == 1 and is_filler(feed.taken[0].data or b""):
                 continue
+            if feed.size >= 2 * limits.message_values:
+                check_embedded(cells, len(cells), limits)
             content = feed.error or columns.record(cells)
         except StopIteration:
             return

@@ -6,6 +6,7 @@ Each function leaves alone what it can't convert, and validation then names the 
 import json
 import math
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -21,6 +22,14 @@ _MAIL_DATE = re.compile(r"(\w{3}, )?\d\d? [A-Z][a-z]{2} \d{4} \d\d:\d\d:\d\d (GM
 _MOST_SECONDS = 1e11
 # A nested attribute repeats its parents' keys, which must not multiply a message's size.
 _LONGEST_STEM = 100
+_KINDS = {
+    dict: "an object",
+    list: "an array",
+    str: "a string",
+    int: "a number",
+    float: "a number",
+    bool: "true or false",
+}
 
 
 def is_missing(value: Any) -> bool:
@@ -30,6 +39,24 @@ def is_missing(value: Any) -> bool:
 
 def as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
+
+
+def kind_of(value: Any) -> str:
+    return _KINDS.get(type(value), "null")
+
+
+def quote(value: Any) -> str:
+    """A sentence that shows a little of a value, for `UnreadableError.quote`."""
+    if isinstance(value, dict):
+        return f"Its keys are {quoted(value)}." if value else ""
+    return "" if isinstance(value, list) else f"It is {one_line(as_json(value), 40)}."
+
+
+def quoted(keys: Iterable[str], most: int = 8) -> str:
+    """Users' keys, few and short enough for an error."""
+    names = list(keys)
+    shown = ", ".join(repr(one_line(name, 30)) for name in names[:most])
+    return shown + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def as_id(value: Any) -> Any:
@@ -81,9 +108,10 @@ def as_time(value: Any, time_format: str | None) -> datetime | None:
     except (ValueError, OverflowError, OSError, TypeError, re.error):
         raise UnreadableError(
             "wrong_shape",
-            f"event_time: {one_line(as_json(value), 40)} is not ISO 8601 or Unix time. Give its "
+            "event_time is not ISO 8601 or Unix time. Give its "
             "form with time_format (--time-format '%d/%m/%Y %H:%M'), or ignore it with "
             "`fields: {event_time: null}` (--field event_time=).",
+            quote(value),
         ) from None
 
 

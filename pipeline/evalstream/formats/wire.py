@@ -1,6 +1,7 @@
 """From a message's bytes to a JSON value, within the limits."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,12 +9,15 @@ from pydantic_core import from_json, to_json
 
 from evalstream.errors import UnreadableError
 from evalstream.formats.settings import SizeLimits
+from evalstream.model.json_size import count_values, most_values_in
 from evalstream.model.stored import Headers
 from evalstream.model.text import mend, one_line
 
 _BOM = b"\xef\xbb\xbf"
 # A Schema Registry frame: its first byte, and its length with the schema's id or GUID.
 _FRAMES = {b"\x00": 5, b"\x01": 17}
+# An object or an array, perhaps encoded again as a string, or a logged stream of events.
+_MAY_HOLD_JSON = re.compile(r'[\s"\\]*+(?:[\[{]|data:|event:|$)')
 
 
 def as_bytes(value: object, limits: SizeLimits) -> bytes:
@@ -27,7 +31,7 @@ def as_bytes(value: object, limits: SizeLimits) -> bytes:
     try:
         return to_json(value, fallback=_plain, bytes_mode="base64")
     except ValueError:
-        _check_depth(value, limits)
+        _check_depth(value, limits, may_repeat=True)
         return to_json(mend(_plain(value)), fallback=_plain, bytes_mode="base64")
 
 
@@ -47,7 +51,18 @@ def too_large(size: int, limits: SizeLimits) -> UnreadableError:
     )
 
 
+def too_many_values(limits: SizeLimits) -> UnreadableError:
+    return UnreadableError(
+        "too_many_values",
+        f"The message has more values than limits.message_values, which is "
+        f"{limits.message_values:,}.",
+    )
+
+
 def parse(data: bytes, limits: SizeLimits, headers: Headers = ()) -> Any:
+    # A value and its comma take two bytes at least, which spares most messages the count.
+    if len(data) >= 2 * limits.message_values:
+        return _parse_large(data, limits, headers)
     try:
         value = from_json(data, cache_strings="keys")
     except ValueError:
@@ -56,6 +71,36 @@ def parse(data: bytes, limits: SizeLimits, headers: Headers = ()) -> Any:
     if data.count(b"{") + data.count(b"[") > limits.depth:
         _check_depth(value, limits)
     return value
+
+
+def _parse_large(data: bytes, limits: SizeLimits, headers: Headers) -> Any:
+    payload = data[_FRAMES.get(data[:1], 0) :]
+    # Other bytes, such as protobuf, fail to parse before anything is built.
+    is_json = _MAY_HOLD_JSON.match(payload.removeprefix(_BOM)[:200].decode("latin-1"))
+    count = count_values(payload, limits.message_values) if is_json else 0
+    if count > limits.message_values:
+        raise too_many_values(limits)
+    try:
+        value = from_json(data, cache_strings="keys")
+    except ValueError:
+        value = _parse_slowly(data, limits, headers)
+    _check_depth(value, limits)
+    check_embedded(value, count, limits)
+    return value
+
+
+def check_embedded(value: Any, counted: int, limits: SizeLimits) -> None:
+    """Adds the JSON in a message's strings to its `counted` values, before any of it is opened."""
+    waiting = [value]
+    while waiting:
+        inner = waiting.pop()
+        if isinstance(inner, str):
+            if _MAY_HOLD_JSON.match(inner):
+                counted += most_values_in(inner.encode(errors="replace"))
+        elif isinstance(inner, dict | list | tuple):
+            waiting += inner.values() if isinstance(inner, dict) else inner
+    if counted > limits.message_values:
+        raise too_many_values(limits)
 
 
 def _parse_slowly(data: bytes, limits: SizeLimits, headers: Headers) -> Any:
@@ -102,20 +147,19 @@ def _binary_schema(data: bytes) -> UnreadableError:
     )
 
 
-def _check_depth(value: object, limits: SizeLimits) -> None:
+def _check_depth(value: object, limits: SizeLimits, *, may_repeat: bool = False) -> None:
     level: list[Any] = [value] if isinstance(value, Mapping | list | tuple) else []
     for _ in range(limits.depth):
-        # By identity, since a Python value may hold itself many times over.
-        level = list(
-            {
-                id(inner): inner
-                for outer in level
-                for inner in (outer if isinstance(outer, list | tuple) else outer.values())
-                if isinstance(inner, (dict, list, tuple))
-            }.values()
-        )
+        level = [
+            inner
+            for outer in level
+            for inner in (outer if isinstance(outer, list | tuple) else outer.values())
+            if isinstance(inner, (dict, list, tuple))
+        ]
         if not level:
             return
+        if may_repeat:  # A Python value may hold itself many times over.
+            level = list({id(inner): inner for inner in level}.values())
     raise _too_deep(limits)
 
 

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from evalstream.config import InputConfig
-from evalstream.errors import ConfigError, UnreadableError
+from evalstream.errors import ConfigError
 from evalstream.formats.settings import SizeLimits
 from evalstream.kafka.client.errors import KafkaFailure
 from evalstream.kafka.client.group import Subscription
@@ -129,7 +129,7 @@ class KafkaRetriever(TopicRetriever):
         delivery = super()._delivery_from_payload(message, payload)
         delivery.options = None  # The run's own apply, such as its runner.
         if error := delivery.error:
-            delivery.error = UnreadableError(error.code, f"{delivery.origin}: {error.detail}")
+            delivery.error = error.at(delivery.origin)
         return delivery
 
     async def _fetched(self) -> AsyncGenerator[list[RecordBatch], None]:

@@ -58,7 +58,7 @@ def send_rows(
             for row in rows:
                 if row.error is not None:
                     counts.unreadable += 1
-                    on_problem(row.source, row.error.detail)
+                    on_problem(row.source, row.error.in_full)
                 elif not row.items:
                     counts.filtered += 1
                 for item in row.items[:1] if verbatim else row.items:

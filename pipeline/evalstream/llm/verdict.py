@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from evalstream.errors import CallError
 from evalstream.llm.completion import Completion
+from evalstream.model.json_size import MOST_VALUES, most_values_in
 from evalstream.model.text import mend, one_line
 
 Verdict = dict[str, Any]
@@ -126,6 +127,8 @@ def _after_thinking(reply: str, objects: list[_Found], graded: str) -> int:
 
 def _objects(reply: str) -> list[_Found]:
     """The outermost objects that parse."""
+    if most_values_in(reply.encode(errors="replace")) > MOST_VALUES:
+        raise _error("ambiguous_verdict", "The reply holds too many values", reply)
     objects: list[_Found] = []
     position = 0
     for _ in range(_MOST_OBJECTS):

@@ -144,7 +144,7 @@ class Calibration(Source, Sink):
         for row in self._rows:
             source = str(row.source)
             if row.error is not None:
-                self._leave_out("rejected", row.error.code, f"{source}: {row.error}")
+                self._leave_out("rejected", row.error.code, f"{source}: {row.error.in_full}")
             elif not row.items:
                 self._leave_out("skipped", "filtered")
             for item in row.items:

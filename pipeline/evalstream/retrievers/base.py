@@ -63,8 +63,7 @@ class Retriever:
                 raise UnreadableError("wrong_shape", f"A {found} is not a session or a turn.")
             items = self._decoder.decode(value, origin=origin)
         except UnreadableError as error:
-            placed = UnreadableError(error.code, f"{origin}: {error.detail}")
-            return Delivery(list(error.readable), message, placed)
+            return Delivery(list(error.readable), message, error.at(origin))
         return Delivery(items, message, size=len(value) if isinstance(value, bytes | str) else 0)
 
     def _at_level(self, items: list[Item]) -> list[Item]:

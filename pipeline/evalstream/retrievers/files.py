@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from evalstream.engine.ports import Source
-from evalstream.errors import UnreadableError
 from evalstream.formats.files import read_file
 from evalstream.formats.settings import FileOptions, SizeLimits
 from evalstream.model.conversation import Item, IterationLevel
@@ -47,7 +46,7 @@ class FileRetriever(Retriever):
     def _rows(self) -> Iterator[Delivery]:
         for path in self._paths:
             for row in read_file(path, self._options, self._limits, self._progress):
-                error = row.error and UnreadableError(row.error.code, f"{row.source}: {row.error}")
+                error = row.error and row.error.at(row.source)
                 items = self._at_level(row.items)
                 yield Delivery(items, row.source, error, row.source, size=row.size)
 

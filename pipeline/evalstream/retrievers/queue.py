@@ -113,8 +113,8 @@ class QueueRetriever(Retriever):
             # Raised, it would end every run, since the queue delivers the message again.
             code = error.code if isinstance(error, UnreadableError) else "wrong_shape"
             origin = self._origin_of_message(message)
-            detail = f"{origin}: payload() failed with {type(error).__name__}: {error}"
-            return Delivery([], message, UnreadableError(code, detail))
+            detail = f"{origin}: payload() failed with {type(error).__name__}."
+            return Delivery([], message, UnreadableError(code, detail, str(error)))
         delivery = self._delivery_from_payload(message, payload)
         delivery.message = message
         delivery.items = self._at_level(delivery.items)

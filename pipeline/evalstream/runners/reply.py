@@ -21,6 +21,7 @@ from evalstream.calls.failure import (
 from evalstream.calls.json_text import encode_json
 from evalstream.calls.wordings import EventRole, ending_of, role_of_event
 from evalstream.formats.paths import JsonPath
+from evalstream.model.json_size import MOST_VALUES, has_too_many_values
 from evalstream.model.text import mend, one_line
 from evalstream.runners.built_in import Answer
 
@@ -175,6 +176,8 @@ def _roles_of(kinds: list[object]) -> set[EventRole]:
 
 
 def _parsed(text: str) -> Any:
+    if has_too_many_values(text.encode(errors="replace")):
+        raise AttemptError("invalid_reply", f"The reply has over {MOST_VALUES:,} JSON values.")
     try:
         return _DECODER.decode(text)
     except (ValueError, RecursionError):

@@ -2,8 +2,9 @@
 
 from evalstream.errors import UnreadableError
 from evalstream.formats.builder import Builder, is_bare_end
-from evalstream.formats.layout import Record, quoted
+from evalstream.formats.layout import Record
 from evalstream.formats.names import how_to_map
+from evalstream.formats.values import quote
 from evalstream.model.conversation import Item
 
 
@@ -22,7 +23,7 @@ def read(record: Record, build: Builder) -> list[Item]:
             raise UnreadableError("wrong_shape", f"query is missing: there is nothing at {path}.")
         raise UnreadableError(
             "wrong_shape",
-            f"query is missing: the message has {quoted(record)}. "
-            f"Say where the question is with {how_to_map('query')}.",
+            f"query is missing. Say where the question is with {how_to_map('query')}.",
+            quote(record),
         )
     return [build.turn(fields)]
