@@ -213,10 +213,16 @@ def _pipeline(settings: Settings) -> list[Alert]:
         Alert(
             "EvalstreamMessagesLost",
             _happened(settings, "evalstream_offsets_lost_total", "topic"),
-            f"Retention removed about {COUNT} messages from {{{{ $labels.topic }}}}"
+            f"About {COUNT} messages were removed from {{{{ $labels.topic }}}}"
             " before they were read.",
             lags,
             severity="critical",
+        ),
+        Alert(
+            "EvalstreamTopicRecreated",
+            _happened(settings, "evalstream_topics_recreated_total", "topic"),
+            "{{ $labels.topic }} was deleted and made again, and is being read from its start.",
+            lags,
         ),
         Alert(
             "EvalstreamNoTraffic",

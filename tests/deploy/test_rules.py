@@ -74,6 +74,7 @@ BREAKER = 'evalstream_judge_breaker_open{judge="j"}'
 BUDGET = 'evalstream_judge_budget_spent{judge="j"}'
 DEAD = 'evalstream_dead_letters_total{topic="t", reason="bad_json"}'
 LOST = 'evalstream_offsets_lost_total{topic="t"}'
+RECREATED = 'evalstream_topics_recreated_total{topic="t"}'
 UP = 'up{job="evalstream", instance="b"}'
 READY = 'evalstream_ready{instance="a"}'
 
@@ -258,6 +259,11 @@ CASES = {
     "MessagesLost": {
         "lost": ({LOST: gauge((20, 0), (1, 500))}, [{}]),
         "none": ({LOST: gauge((5, 0))}, []),
+    },
+    "TopicRecreated": {
+        "under a worker": ({RECREATED: gauge((20, 0), (1, 1))}, [{}]),
+        "found as a worker starts": ({RECREATED: ["_"] * 40 + [1] * 4}, [{}]),
+        "long ago": ({RECREATED: gauge((30, 1))}, []),
     },
     "NoTraffic": {
         "it stopped": (messages((30, 10), (23, 0)), [{}]),

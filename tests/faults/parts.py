@@ -13,7 +13,7 @@ from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, C
 from evalstream.kafka.client.cluster import Cluster
 from evalstream.metrics.base import Metric
 from evalstream.model.result import Score
-from tests.support.topics import wait_until
+from tests.support.topics import kafka_config, wait_until
 
 SOON_MISSED = {"session_timeout": 3}
 """For a worker that is killed or frozen. On a loaded machine, it may be evicted at other times."""
@@ -61,6 +61,13 @@ async def send_unchecked(broker, topic, value, *, headers=(), timestamp_ms=None)
 def add_partitions(pipeline, total):
     with Cluster(pipeline.config.kafka) as cluster:
         cluster.add_partitions(pipeline.batches, total)
+
+
+def recreate(broker, topic, partitions=1):
+    with Cluster(kafka_config(broker)) as cluster:
+        cluster.delete_topics([topic])
+        wait_until(lambda: cluster.partition_count(topic) is None)
+        cluster.create_topic(topic, partitions)
 
 
 def partitions_held(worker):

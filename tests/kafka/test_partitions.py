@@ -10,10 +10,11 @@ from evalstream.kafka.client.errors import KafkaFailure
 from evalstream.kafka.ledger import Ledger
 from evalstream.kafka.partitions import Partition, Partitions
 from evalstream.kafka.settings import KafkaConfig
+from evalstream.kafka.topic_watch import TopicWatch
 
 
 def partitions(count, window, member=None):
-    made = Partitions(member, KafkaConfig(), window)
+    made = Partitions(member, KafkaConfig(), window, TopicWatch(KafkaConfig(), ["t"]))
     for number in range(count):
         name = "t", number
         made.all[name] = Partition(name, Ledger(0), 0, 0, 0)

@@ -13,7 +13,7 @@ from evalstream.kafka.client.cluster import Cluster
 from evalstream.kafka.retriever import KafkaRetriever
 from evalstream.metrics.base import Metric
 from evalstream.model.result import Score
-from tests.faults.parts import admin
+from tests.faults.parts import admin, recreate
 from tests.support.topics import create_topic, kafka_config, produce, unique, wait_until
 
 
@@ -220,3 +220,17 @@ async def test_a_topic_that_is_deleted_is_not_passed_over_in_silence(apache_kafk
     script.cluster.delete_topics([script.topic])
     await until(lambda: script.topic in caplog.text)
     await stop(task)
+
+
+async def test_a_topic_that_is_made_again_is_read_from_its_start(apache_kafka, caplog):
+    script = Script(apache_kafka)
+    script.send(range(5))
+    task, found = script.collect(Gated())
+    await until(lambda: script.committed() == 5)
+    # These block the script, so the new topic is past the old offset before it can look.
+    recreate(apache_kafka, script.topic)
+    script.send(range(100, 120))
+    await until(lambda: {str(n) for n in range(100, 120)} <= {result.qa_id for result in found})
+    await until(lambda: script.committed() == 20)
+    await stop(task)
+    assert f"{script.topic!r} was deleted and made again" in caplog.text

@@ -389,9 +389,22 @@ spec:
         severity: critical
       annotations:
         summary: |-
-          Retention removed about {{ $value | printf "%.0f" }} messages from {{ $labels.topic }} before they were read.
+          About {{ $value | printf "%.0f" }} messages were removed from {{ $labels.topic }} before they were read.
         command: curl -s http://WORKER:6066/metrics | grep -E '^evalstream_(lag|consumer_lag|in_flight)'
         runbook: docs/alerts.md#evalstreammessageslost
+    - alert: EvalstreamTopicRecreated
+      expr: |-
+        sum by (topic) (
+          (evalstream_topics_recreated_total unless last_over_time(evalstream_topics_recreated_total[1h] offset 15m))
+          or increase(evalstream_topics_recreated_total[15m])
+        ) > 0
+      labels:
+        severity: warning
+      annotations:
+        summary: |-
+          {{ $labels.topic }} was deleted and made again, and is being read from its start.
+        command: curl -s http://WORKER:6066/metrics | grep -E '^evalstream_(lag|consumer_lag|in_flight)'
+        runbook: docs/alerts.md#evalstreamtopicrecreated
     - alert: EvalstreamNoTraffic
       expr: |-
         avg_over_time(evalstream:messages:rate[24h]) * 1200 >= 20

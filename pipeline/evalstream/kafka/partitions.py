@@ -3,24 +3,26 @@
 import asyncio
 import logging
 import time
-from collections import deque
-from collections.abc import Callable, Collection, Sequence
+from collections import Counter, deque
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from evalstream.kafka.client.errors import persist
+from evalstream.kafka.client.errors import missing, persist
 from evalstream.kafka.client.group import Commit, Member
 from evalstream.kafka.client.reader import MOST_RECORDS, Fetch, Reader
 from evalstream.kafka.client.record import KafkaRecord, TopicPartition
 from evalstream.kafka.client.threads import ClientThread
 from evalstream.kafka.ledger import Ledger
 from evalstream.kafka.settings import KafkaConfig
+from evalstream.kafka.topic_watch import TopicWatch
 
 log = logging.getLogger("evalstream")
 
 _FETCH_WAIT_SECONDS = 0.1
+_WATCH_SECONDS = 1.0
 
 
 @dataclass(eq=False)
@@ -34,6 +36,8 @@ class Partition:
     """Every record before this has been handed to the engine."""
     note: str = ""
     """Text that is committed with the offset."""
+    note_is_due: bool = False
+    """The group's commit doesn't list today's topics, so one is made even without progress."""
     revoked: bool = False
     """No more of its records are to be started."""
     caught_up_at: float | None = None
@@ -101,7 +105,7 @@ class Partitions:
         member: Member,
         kafka: KafkaConfig,
         window: int,
-        on_lost: Callable[[str, int], None] = lambda topic, offsets: None,
+        topics: TopicWatch,
         note: str = "",
     ) -> None:
         """`window` bounds the messages that are read and not committed. `note`, if there is one,
@@ -109,7 +113,11 @@ class Partitions:
         self._note = note
         self.all: dict[TopicPartition, Partition] = {}
         self.revoked = False
-        self._member, self._kafka, self._window, self._on_lost = member, kafka, window, on_lost
+        self._member, self._kafka, self._window, self._topics = member, kafka, window, topics
+        self.recreated: set[str] = set()
+        """Topics that have been made again since `open`. Nothing more is committed for them."""
+        self._own_ends: dict[TopicPartition, int] = {}
+        """Where the partitions ended, when their topics were last found to be the same."""
         self._thread = ClientThread()
         self._reader: Reader  # Set by `open`.
         self._backlog = False
@@ -130,7 +138,21 @@ class Partitions:
 
     async def close(self) -> None:
         self.revoke()
+        unfinished: Counter[str] = Counter()
+        for name, end in self._own_ends.items():
+            unfinished[name[0]] += max(0, end - self.all[name].ledger.watermark)
+        self._topics.unfinished.update(unfinished)
         await self._thread.aclose(patience=1)
+
+    async def until_recreated(self) -> None:
+        """Return once an input has been made again. Its offsets are then those of another topic,
+        so the caller must end this assignment, and open the partitions anew."""
+        while not self.recreated:
+            ends = {name: each.end for name, each in self.all.items()}
+            self.recreated |= await persist(self._topics.changed)
+            if not self.recreated:
+                self._own_ends = ends
+                await asyncio.sleep(_WATCH_SECONDS)
 
     async def fetch(self) -> list[RecordBatch]:
         """The next records. It waits for room in the window, and then only a moment for records."""
@@ -194,12 +216,16 @@ class Partitions:
         due = {
             each: each.ledger.checkpoint()
             for each in self.all.values()
-            if each.ledger.watermark != each.ledger.committed
+            if each.ledger.watermark != each.ledger.committed or each.note_is_due
+            if each.name[0] not in self.recreated
         }
         if due:
-            await self._member.commit({p.name: Commit(at[0], p.note) for p, at in due.items()})
+            await self._member.commit(
+                {p.name: self._commit_of(p.name, at[0], p.note) for p, at in due.items()}
+            )
             for partition, checkpoint in due.items():
                 partition.ledger.confirm(checkpoint)
+                partition.note_is_due = False
         self._committed.set()
 
     async def measure(self) -> None:
@@ -209,45 +235,75 @@ class Partitions:
             for name, end in (await self._member.end_offsets(self.all.keys())).items():
                 self.all[name].measured(end, asked_at)
 
-    async def _starts(self, names: Collection[TopicPartition]) -> dict[TopicPartition, Partition]:
-        member = self._member
-        if self._kafka.start == "latest":
-            for topic in {topic for topic, _ in names}:
-                await self._start_at_end(topic)
-        committed = await member.committed(names)
-        firsts, ends = await member.first_offsets(names), await member.end_offsets(names)
-        starts = {name: committed.get(name, Commit(firsts[name])) for name in names}
-        return {
-            name: Partition(name, Ledger(offset), offset, ends[name], offset, self._note or note)
-            for name, (offset, note) in starts.items()
-        }
+    def _commit_of(self, name: TopicPartition, offset: int, note: str) -> Commit:
+        return Commit(offset, self._topics.stamped(note, name[0]))
 
-    async def _start_at_end(self, topic: str) -> None:
-        """Commit the ends of a topic that is new to the group, the other members' partitions too.
+    async def _starts(self, names: Collection[TopicPartition]) -> dict[TopicPartition, Partition]:
+        member, topics = self._member, self._topics
+        await topics.refresh()
+        own_topics = {topic for topic, _ in names}
+        if absent := own_topics - topics.facts.keys():
+            raise missing(min(absent))
+        every = [(topic, n) for topic, now in topics.facts.items() for n in range(now.partitions)]
+        # A topic may have come back with fewer partitions, before the group has heard of that.
+        names = [name for name in names if name[1] < topics.facts[name[0]].partitions]
+        found = await member.committed(every)
+        topics.learn({name: commit.note for name, commit in found.items()})
+        committed = {name: at for name, at in found.items() if topics.is_current(name[0], at.note)}
+        if self._kafka.start == "latest":
+            for topic in own_topics:
+                committed |= await self._fix_start([n for n in every if n[0] == topic], committed)
+        firsts, ends = await member.first_offsets(names), await member.end_offsets(names)
+        partitions = {}
+        for name in names:
+            offset, earlier = committed.get(name, Commit(firsts[name]))
+            note = topics.stamped(self._note or earlier, name[0])
+            partitions[name] = Partition(
+                name, Ledger(offset), offset, ends[name], offset, note, note_is_due=note != earlier
+            )
+        return partitions
+
+    async def _fix_start(
+        self, names: Sequence[TopicPartition], committed: Mapping[TopicPartition, Commit]
+    ) -> dict[TopicPartition, Commit]:
+        """Commit where a topic that is new to the group starts, on other members' partitions too.
 
         Then neither a crash nor an added partition can start at a later end and skip messages.
         """
-        member = self._member
-        ends = await member.end_offsets(await member.partitions_of(topic))
-        committed = await member.committed(ends)
+        member, topic = self._member, names[0][0]
+        new = [name for name in names if name not in committed]
         # Commits without our note are from a member that didn't do this, so they prove nothing.
-        if not any(commit.note.startswith(self._note) for commit in committed.values()):
-            new = {
-                name: Commit(end, self._note) for name, end in ends.items() if name not in committed
-            }
-            if new:
-                await member.commit(new)
+        if not new or any(
+            committed[n].note.startswith(self._note) for n in names if n in committed
+        ):
+            return {}
+        starts = firsts = await member.first_offsets(new)
+        if topic not in self._topics.recreated:
+            starts = await member.end_offsets(new)
+        commits = {name: self._commit_of(name, at, self._note) for name, at in starts.items()}
+        await member.commit(commits)
+        if skipped := sum(starts.values()) - sum(firsts.values()):
+            log.warning(
+                "The group has no offsets for topic %r, and kafka.start is latest, so the %s "
+                "messages that it holds are skipped. `evalstream replay --metric` can score them.",
+                *(topic, f"{skipped:,}"),
+            )
+        return commits
 
     async def _skip_to_first(self, name: TopicPartition, fetch: Fetch) -> None:
+        self.recreated |= await persist(self._topics.changed)
+        if name[0] in self.recreated:
+            return
         first = (await persist(partial(self._member.first_offsets, [name])))[name]
         if first > fetch.position:
-            self._on_lost(name[0], first - fetch.position)
+            self._topics.on_lost(name[0], first - fetch.position)
             log.error(
                 "Offsets %d to %d of %s:%d were removed before they were read, and are lost. "
                 "Raise the topic's retention, or read it faster.",
                 *(fetch.position, first - 1, *name),
             )
         else:
+            self._topics.on_recreated(name[0])
             log.error(
                 "%s:%d ends before offset %d: it was truncated or made anew. Reading it from %d.",
                 *(*name, fetch.position, first),

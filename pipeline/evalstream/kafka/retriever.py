@@ -17,6 +17,7 @@ from evalstream.kafka.inputs import Input
 from evalstream.kafka.ledger import Ledger
 from evalstream.kafka.partitions import Partitions, RecordBatch
 from evalstream.kafka.settings import KafkaConfig
+from evalstream.kafka.topic_watch import TopicWatch
 from evalstream.model.settings import WorkLimits
 from evalstream.model.work import Delivery
 from evalstream.options import settings_from
@@ -152,28 +153,36 @@ class KafkaRetriever(TopicRetriever):
 
     async def _follow_group(self, queue: asyncio.Queue[list[RecordBatch]]) -> None:
         group = Subscription(self._kafka, self._inputs)
+        topics = TopicWatch(self._kafka, self._inputs)
         try:
             await group.join()
             names: list[TopicPartition] = []
             while True:
                 if names:
-                    names = await self._read_assignment(group, names, queue)
+                    names = await self._read_assignment(group, topics, names, queue)
+                    if not names:
+                        # The group takes a deleted topic away without a word. The watch says it.
+                        with suppress(KafkaFailure):
+                            await topics.changed()
                 else:
                     names = await group.poll(0.1) or []
         finally:
+            await topics.close()
             await group.leave()
 
     async def _read_assignment(
         self,
         group: Subscription,
+        topics: TopicWatch,
         names: list[TopicPartition],
         queue: asyncio.Queue[list[RecordBatch]],
     ) -> list[TopicPartition]:
-        """Fetch and commit until the group changes our partitions. Gives the new ones."""
-        partitions = Partitions(group, self._kafka, self._window, note=_COMMIT_NOTE)
+        """Fetch and commit until the group changes our partitions, or a topic is made again.
+        Gives the partitions to open next."""
+        partitions = Partitions(group, self._kafka, self._window, topics, note=_COMMIT_NOTE)
 
         async def fetch() -> None:
-            await partitions.open(names)
+            await opening
             warned = False
             while True:
                 if batches := await partitions.fetch():
@@ -183,23 +192,29 @@ class KafkaRetriever(TopicRetriever):
                     warned = True
                     log.warning("%s Trying again.", partitions.trouble)
 
-        fetching = asyncio.create_task(fetch())
+        async def watch() -> None:
+            await opening
+            await partitions.until_recreated()
+
+        opening = asyncio.create_task(partitions.open(names))
+        tasks = [asyncio.create_task(fetch()), asyncio.create_task(watch())]
         try:
-            while not fetching.done():
+            while not any(task.done() for task in tasks):
                 await partitions.until_commit_due(_COMMIT_SECONDS)
                 # The poll may give the partitions away, so the commit comes first.
                 await _try_commit(partitions)
                 if (changed := await group.poll(0)) is not None:
                     return changed
-            fetching.result()
-            return []
+            await asyncio.gather(*(task for task in tasks if task.done()))
+            return names
         except asyncio.CancelledError:
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._kafka.connect_timeout):
                     await _try_commit(partitions)
             raise
         finally:
-            fetching.cancel()
+            for task in (opening, *tasks):
+                task.cancel()
             await partitions.close()
 
 

@@ -76,6 +76,7 @@ class Recorder(Observer):
         self.messages = {(topic, outcome): 0 for topic in topics for outcome in outcomes}
         self.dead_letters: Counter[tuple[str, str]] = Counter()
         self.offsets_lost = dict.fromkeys(topics, 0)
+        self.topics_recreated = dict.fromkeys(topics, 0)
         self.sessions_closed = dict.fromkeys(get_args(ClosedBy), 0)
         self.overflows = dict.fromkeys((*self.groups.names, COMBINATION, "reason"), 0)
         self.retry_records = 0
@@ -148,6 +149,9 @@ class Recorder(Observer):
 
     def lost(self, topic: str, offsets: int) -> None:
         self.offsets_lost[topic] += offsets
+
+    def recreated(self, topic: str) -> None:
+        self.topics_recreated[topic] += 1
 
     def _warn_of_stale(self, result: Result) -> None:
         source = result.source

@@ -55,7 +55,8 @@ SERIES = {
     "ready": ("gauge", "", "1 while /readyz succeeds."),
     "dead_letters_total": ("counter", "topic reason", "Unreadable messages, by their code."),
     "retry_records_total": ("counter", "", "Results with a failure, left for replay."),
-    "offsets_lost_total": ("counter", "topic", "Offsets that retention removed unread."),
+    "offsets_lost_total": ("counter", "topic", "Offsets that were removed from Kafka unread."),
+    "topics_recreated_total": ("counter", "topic", "Times that an input was found made again."),
     "judge_calls_total": ("counter", "judge outcome", "Judge calls: ok, or an error's code."),
     "judge_tokens_total": ("counter", "judge direction", "Tokens used: input or output."),
     "judge_retries_total": ("counter", "judge", "Attempts after a call's first."),
@@ -110,6 +111,7 @@ class Series(Collector):
             "dead_letters_total": seen.dead_letters,
             "retry_records_total": {(): seen.retry_records},
             "offsets_lost_total": seen.offsets_lost,
+            "topics_recreated_total": seen.topics_recreated,
         }
 
     def _scores(self) -> Samples:

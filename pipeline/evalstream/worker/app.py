@@ -12,6 +12,7 @@ from evalstream.kafka.client.errors import KafkaFailure
 from evalstream.kafka.client.producer import TopicLimits
 from evalstream.kafka.client.record import TopicPartition
 from evalstream.kafka.inputs import Input
+from evalstream.kafka.topic_watch import TopicWatch
 from evalstream.telemetry.health import Health
 from evalstream.telemetry.recorder import Recorder
 from evalstream.telemetry.series import Gauges, Series
@@ -31,6 +32,7 @@ class Worker:
         config = self._config = assembly.config
         topics = [entry.topic for entry in config.inputs]
         self.recorder = Recorder(config.telemetry, assembly.metrics, topics, assembly.runners)
+        self._topics = TopicWatch(config.kafka, topics, self.recorder.lost, self.recorder.recreated)
         self.health = Health(config.kafka.stall_timeout)
         self._engine = assembly.engine(self.recorder)
         self._longest_call = _longest_call(assembly)
@@ -103,6 +105,7 @@ class Worker:
             self._longest_call,
             inputs,
             topic_limits,
+            self._topics,
         )
         app = App(config.kafka, inputs, self._assigned, self._revoked)
 
@@ -131,6 +134,8 @@ class Worker:
         self._idle.clear()
         try:
             await self._assignment.work()
+            if self._assignment.must_reopen:
+                self._given = member, names
         finally:
             self._assignment = None
             self._idle.set()
@@ -161,7 +166,8 @@ class Worker:
         self.health.done("group")
         await self._revoked()
         # Neither need ever end: the broker may be gone, and a user's `aclose` may hang.
-        closing = [asyncio.create_task(app.stop()), asyncio.create_task(self._engine.aclose())]
+        endings = app.stop(), self._engine.aclose(), self._topics.close()
+        closing = [asyncio.create_task(ending) for ending in endings]
         for task in (await asyncio.wait(closing, timeout=5))[0]:
             if not task.cancelled() and (error := task.exception()):
                 log.warning("Closing failed: %r", error)

@@ -21,6 +21,7 @@ from evalstream.kafka.client.record import TopicPartition
 from evalstream.kafka.inputs import Input
 from evalstream.kafka.outputs import Outputs
 from evalstream.kafka.partitions import Partitions
+from evalstream.kafka.topic_watch import TopicWatch
 from evalstream.telemetry.health import Health
 from evalstream.telemetry.recorder import Recorder
 from evalstream.worker.changelog import Changelog
@@ -46,6 +47,7 @@ class WorkerParts:
     """Seconds that a judge, a runner or a metric may rightly take."""
     inputs: Mapping[str, Input]
     topic_limits: TopicLimits
+    topics: TopicWatch
 
 
 class Assignment:
@@ -61,7 +63,7 @@ class Assignment:
         config, recorder = parts.config, parts.recorder
         self._parts, self._kafka, self._health = parts, config.kafka, parts.health
         self._member, self._names, self._channel = member, sorted(names), stream.channel
-        self.partitions = Partitions(member, config.kafka, config.limits.window, recorder.lost)
+        self.partitions = Partitions(member, config.kafka, config.limits.window, parts.topics)
         self._producer = AsyncProducer(
             config.kafka, parts.topic_limits, self.partitions.has_backlog
         )
@@ -75,6 +77,11 @@ class Assignment:
         """Stop intake. `work` then drains, commits and returns."""
         self._ending.set()
         self.partitions.revoke()
+
+    @property
+    def must_reopen(self) -> bool:
+        """`work` returned because an input was made again, and the partitions are still ours."""
+        return bool(self.partitions.recreated) and not self._ending.is_set()
 
     async def work(self) -> None:
         try:
@@ -115,12 +122,14 @@ class Assignment:
     async def _score(self) -> None:
         chores = (self._commit_regularly, self._measure_regularly, self._watch_progress)
         tasks = [asyncio.create_task(work()) for work in (self.run.complete, *chores)]
+        watching = asyncio.create_task(self.partitions.until_recreated())
         try:
-            await self._until_ending(self._fetch(), *tasks)
+            await self._until_ending(self._fetch(), watching, *tasks)
+            self.partitions.revoke()
             self._health.done("fetch")
             await self._drain(tasks)
         finally:
-            for task in tasks:
+            for task in (watching, *tasks):
                 task.cancel()
                 task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
             await asyncio.wait(tasks, timeout=2)
@@ -154,7 +163,8 @@ class Assignment:
             async with asyncio.timeout(5):
                 await self._commit()
                 await self._producer.flush()
-        ledgers = [each.ledger for each in self.partitions.all.values()]
+        gone = self.partitions.recreated
+        ledgers = [each.ledger for name, each in self.partitions.all.items() if name[0] not in gone]
         if finished := sum(ledger.checkpoint()[1] for ledger in ledgers):
             log.warning(
                 "The last commit failed, so %d finished messages will be read again.", finished

@@ -774,9 +774,58 @@ groups:
       severity: critical
     annotations:
       summary: |-
-        Retention removed about {{ $values.A.Value | printf "%.0f" }} messages from {{ $labels.topic }} before they were read.
+        About {{ $values.A.Value | printf "%.0f" }} messages were removed from {{ $labels.topic }} before they were read.
       command: curl -s http://WORKER:6066/metrics | grep -E '^evalstream_(lag|consumer_lag|in_flight)'
       runbook: docs/alerts.md#evalstreammessageslost
+      dashboard: |-
+        {{ reReplaceAll "/$" "" externalURL }}/d/evalstream-pipeline?from=now-3h&to=now{{ with $labels.topic }}&var-topic={{ urlquery . }}{{ end }}
+    notification_settings:
+      receiver: evalstream
+      group_by:
+      - alertname
+      - grafana_folder
+      - assistant
+      - metric
+      group_interval: 1m
+  - uid: evalstream-topic-recreated
+    title: EvalstreamTopicRecreated
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: evalstream-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          sum by (topic) (
+            (evalstream_topics_recreated_total unless last_over_time(evalstream_topics_recreated_total[1h] offset 15m))
+            or increase(evalstream_topics_recreated_total[15m])
+          ) > 0
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: is_nan($A) >= 0
+    for: 0s
+    keepFiringFor: 0s
+    missing_series_evals_to_resolve: 1
+    noDataState: OK
+    execErrState: Error
+    labels:
+      severity: warning
+    annotations:
+      summary: |-
+        {{ $labels.topic }} was deleted and made again, and is being read from its start.
+      command: curl -s http://WORKER:6066/metrics | grep -E '^evalstream_(lag|consumer_lag|in_flight)'
+      runbook: docs/alerts.md#evalstreamtopicrecreated
       dashboard: |-
         {{ reReplaceAll "/$" "" externalURL }}/d/evalstream-pipeline?from=now-3h&to=now{{ with $labels.topic }}&var-topic={{ urlquery . }}{{ end }}
     notification_settings:

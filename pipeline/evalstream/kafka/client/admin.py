@@ -30,7 +30,8 @@ class Admin:
             self.close()
             raise
         self.brokers = len(metadata.brokers)
-        self.embedded = (metadata.cluster_id or "").startswith(CLUSTER_ID_PREFIX)
+        self.cluster_id: str = metadata.cluster_id or ""
+        self.embedded = self.cluster_id.startswith(CLUSTER_ID_PREFIX)
         if self.embedded:
             # It takes no admin requests: asking for a topic is the only way to make one.
             self.close()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from contextlib import closing
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import confluent_kafka
 from confluent_kafka import (
@@ -29,6 +29,12 @@ from evalstream.kafka.client.record import TopicPartition
 from evalstream.kafka.settings import KafkaConfig
 
 
+class TopicFacts(NamedTuple):
+    id: str | None
+    """A topic that is made again gets a new one. Before Kafka 2.8, topics have none."""
+    partitions: int
+
+
 class Cluster:
     """Connects when it is made. Any failure is an EvalstreamError that says what to fix."""
 
@@ -37,7 +43,7 @@ class Cluster:
         admin = Admin(kafka)
         self._admin, self._ask = admin.client, admin.ask
         self.close = admin.close
-        self.brokers, self.embedded = admin.brokers, admin.embedded
+        self.id, self.brokers, self.embedded = admin.cluster_id, admin.brokers, admin.embedded
 
     def __enter__(self) -> Self:
         return self
@@ -66,6 +72,29 @@ class Cluster:
                 raise missing(topic)
             partitions += ((topic, number) for number in range(count))
         return partitions
+
+    def describe(self, topics: Iterable[str]) -> dict[str, TopicFacts]:
+        """Those of the topics that exist."""
+        names = list(topics)
+        if self.embedded:
+            return {name: TopicFacts(None, self.partition_count(name) or 0) for name in names}
+
+        def describe(wait: float) -> dict[str, TopicFacts]:
+            found = {}
+            answers = self._admin.describe_topics(TopicCollection(names), request_timeout=wait)
+            for name, answer in answers.items():
+                try:
+                    topic = answer.result()
+                except KafkaException as error:
+                    if kind_of(error.args[0]) == "missing":
+                        continue
+                    raise
+                uuid = topic.topic_id
+                has_id = uuid.get_most_significant_bits() or uuid.get_least_significant_bits()
+                found[name] = TopicFacts(str(uuid) if has_id else None, len(topic.partitions))
+            return found
+
+        return self._ask("Describe", ", ".join(names), describe)
 
     def ensure_topics(
         self,

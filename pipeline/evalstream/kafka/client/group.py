@@ -111,6 +111,8 @@ class Subscription:
             "heartbeat.interval.ms": int(min(3, kafka.session_timeout / 3) * 1000),
             # A script may block its event loop for as long as it likes over a result.
             "max.poll.interval.ms": 86_400_000,
+            # How soon it hears of added partitions, and of a topic that is back.
+            "topic.metadata.refresh.interval.ms": 10_000,
         }
         consumer = open_client(Consumer, consumer_config(kafka) | self._watch.hooks | settings)
         consumer.subscribe(self._topics, on_assign=self._assigned, on_revoke=self._revoked)
