@@ -68,12 +68,17 @@ class Pipeline:
             if exc_info[0] is not None:
                 print(worker.log(), file=sys.stderr)
 
-    def start(self, *, ready=True, command=("-m", "evalstream")):
-        worker = Worker(self.path, self.folder / f"{self.group}-{len(self.workers)}.log", command)
+    def start(self, *, ready=True, command=("-m", "evalstream"), arguments=("worker",)):
+        log = self.folder / f"{self.group}-{len(self.workers)}.log"
+        worker = Worker(self.path, log, command, arguments)
         self.workers.append(worker)
         if ready:
             worker.wait_ready()
         return worker
+
+    def follow(self, *arguments, ready=True):
+        """`replay --follow`, which is watched and ended as a worker is."""
+        return self.start(ready=ready, arguments=("replay", "--follow", *map(str, arguments)))
 
     def send(self, messages, topic=None):
         """Each message is a dict, keyed by its session, or raw bytes."""
@@ -111,7 +116,7 @@ class Pipeline:
 
 
 class Worker:
-    def __init__(self, config, log, command):
+    def __init__(self, config, log, command, arguments=("worker",)):
         self.port, self._log = free_port(), log
         environment = os.environ | {
             "EVALSTREAM_HTTP__PORT": str(self.port),
@@ -119,7 +124,7 @@ class Worker:
         }
         with open(log, "wb") as output:
             self.process = subprocess.Popen(
-                [sys.executable, *command, "worker", "-c", str(config)],
+                [sys.executable, *command, *arguments, "-c", str(config)],
                 env=environment,
                 stdout=output,
                 stderr=output,

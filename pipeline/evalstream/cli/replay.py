@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 import click
@@ -12,6 +13,7 @@ from click.core import ParameterSource
 from evalstream.assembly import assemble
 from evalstream.cli import logs, loop
 from evalstream.cli.options import config_option
+from evalstream.cli.service import Service, run_service, stop_signals
 from evalstream.cli.times import Time
 from evalstream.config import Config, load_config
 from evalstream.errors import ConfigError, EvalstreamError, suggest
@@ -27,6 +29,9 @@ _LOG_EVERY = 10
 
 @click.command("replay")
 @config_option
+@click.option(
+    "--follow", is_flag=True, help="Finish retries as they come, until SIGTERM, SIGHUP or Ctrl-C."
+)
 @click.option("--dead-letters", is_flag=True, help="Reread dead letters, after a config fix.")
 @click.option(
     "--metric",
@@ -57,8 +62,11 @@ _LOG_EVERY = 10
     help="Give up on a retry that has failed this often, the worker's attempt included.",
 )
 @click.option("--dry-run", is_flag=True, help="Say what would be done. Call and write nothing.")
+@logs.level_option
+@logs.format_option
 def command(
     config_path: Path | None,
+    follow: bool,
     dead_letters: bool,
     metrics: tuple[str, ...],
     since: datetime | None,
@@ -70,14 +78,27 @@ def command(
     limit: int | None,
     max_attempts: int,
     dry_run: bool,
+    log_level: str,
+    log_format: str,
 ) -> None:
     """Finish the results whose runner or metric failed, reread dead letters, or backfill a metric.
 
     It runs beside the workers, and a second run does only what the first left undone. The filters
     from --input to --reason are repeatable. Exits 1 if something that was selected is unfinished.
+
+    With --follow it goes on, as fast as the judge can take, and serves /metrics, /healthz and
+    /readyz as a worker does.
     """
-    logs.start_logging()
     selection = Selection(since, until, topics, assistants, sessions, reasons, limit)
+    if follow:
+        if dead_letters or metrics or until or limit or dry_run:
+            raise ConfigError(
+                "--follow finishes retries for ever, so it takes no --dead-letters, --metric, "
+                "--until, --limit or --dry-run."
+            )
+        run_service(partial(_follower, config_path, selection, max_attempts), log_level, log_format)
+        return
+    logs.start_logging(log_level, log_format)
     config = load_config(config_path)
     _check(config, selection, dead_letters, bool(metrics))
     replay = Replay(assemble(config, metrics), selection, dry_run=dry_run)
@@ -104,6 +125,14 @@ def command(
         hint = " To try again those given up, raise --max-attempts."
         given_up = bool(replay.progress.statuses[Status.GIVEN_UP])
         raise EvalstreamError(f"Left unfinished: {replay.progress.unfinished:,}.{hint * given_up}")
+
+
+def _follower(config_path: Path | None, selection: Selection, max_attempts: int) -> Service:
+    from evalstream.replay.follow.follower import Follower
+
+    config = load_config(config_path)
+    _check(config, selection, dead_letters=False, backfills=False)
+    return Follower(config, selection, max_attempts)
 
 
 def _check(config: Config, selection: Selection, dead_letters: bool, backfills: bool) -> None:
@@ -135,7 +164,7 @@ def _stopped_by_signals(replay: Replay) -> Iterator[None]:
             raise KeyboardInterrupt
         replay.interrupt()
 
-    before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    before = {number: signal.signal(number, stop) for number in stop_signals()}
     try:
         yield
     finally:

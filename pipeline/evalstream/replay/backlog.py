@@ -1,6 +1,7 @@
 """The retries topic as compaction would leave it: the latest record of each key."""
 
 import sqlite3
+import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -17,6 +18,7 @@ TABLES = (
         key BLOB, part INTEGER, offset INTEGER, failed_at REAL, finished INTEGER, session INTEGER,
         source_offset INTEGER, value BLOB, PRIMARY KEY (key, part)
     )""",
+    "CREATE INDEX places ON retries (part, offset)",
 )
 
 
@@ -34,18 +36,33 @@ class Backlog:
     def __init__(self, database: sqlite3.Connection, records: Iterable[KafkaRecord]) -> None:
         self._database = database
         for record in records:
-            key = record.key or f"{record.partition}:{record.offset}".encode()
-            if record.value is None:
-                query = "DELETE FROM retries WHERE key = ? AND part = ? AND offset <= ?"
-                database.execute(query, (key, record.partition, finishes_up_to(record)))
-            elif not key.startswith(REREAD_PREFIX):
-                row = (key, record.partition, record.offset, *_columns(record.value), record.value)
-                database.execute("REPLACE INTO retries VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+            self.apply(record)
         # Sessions come first, to take their turns' retries along. Turns keep their input's order.
         database.execute(
             "CREATE TABLE queue AS SELECT key FROM retries GROUP BY key HAVING NOT max(finished)"
             " OR count(*) > 1 ORDER BY max(session) DESC, max(source_offset)"
         )
+
+    def apply(self, record: KafkaRecord) -> bytes | None:
+        """Take in the topic's next record. Gives the key whose retry it changed, if any."""
+        key, run = (
+            record.key or f"{record.partition}:{record.offset}".encode(),
+            self._database.execute,
+        )
+        if record.value is None:
+            query = "DELETE FROM retries WHERE key = ? AND part = ? AND offset <= ?"
+            deleted = run(query, (key, record.partition, finishes_up_to(record))).rowcount
+            return key if deleted else None
+        if key.startswith(REREAD_PREFIX):
+            return None
+        value = zlib.compress(record.value, 1)
+        row = (key, record.partition, record.offset, *_columns(record.value), value)
+        run("REPLACE INTO retries VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+        return key
+
+    def keys_before(self, partition: int, offset: int) -> list[bytes]:
+        query = "SELECT key FROM retries WHERE part = ? AND offset < ?"
+        return [key for (key,) in self._database.execute(query, (partition, offset))]
 
     def __len__(self) -> int:
         count: int = self._database.execute("SELECT count(*) FROM queue").fetchone()[0]
@@ -66,11 +83,11 @@ class Backlog:
         ).fetchall()
         if not rows:
             return None
-        value = rows[0][2]
+        value = zlib.decompress(rows[0][2])
         return Entry(key, [(part, offset) for part, offset, _ in rows], _parse(value), len(value))
 
-    def remove(self, entry: Entry) -> None:
-        self._database.execute("DELETE FROM retries WHERE key = ?", (entry.key,))
+    def discard(self, key: bytes) -> None:
+        self._database.execute("DELETE FROM retries WHERE key = ?", (key,))
 
 
 def _parse(value: bytes) -> Retry | None:

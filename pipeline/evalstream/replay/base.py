@@ -104,9 +104,10 @@ class Replay:
         store: TurnStore | None = None,
         *,
         tournaments: bool = True,
+        observer: Observer | None = None,
     ) -> None:
-        """The worker's engine, with no shadows and no telemetry."""
-        engine = self.assembly.engine(_BudgetWatch(self), shadows=False)
+        """The worker's engine, with no shadows. Without an `observer`, a spent budget stops it."""
+        engine = self.assembly.engine(observer or _BudgetWatch(self), shadows=False)
         if not tournaments:
             engine = replace(engine, metrics=[m for m in engine.metrics if m.scope != "tournament"])
         # A skip is final, so a spent budget would pass off everything that is left as finished.

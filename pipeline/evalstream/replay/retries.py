@@ -26,12 +26,12 @@ async def finish_retries(replay: Replay, max_attempts: int) -> None:
         backlog = Backlog(database, replay.read(outputs.retries))
         replay.progress.begin("Finishing retries", len(backlog))
         async with replay.producing() as producer:
-            retries = _Retries(replay, backlog, producer, max_attempts)
+            retries = Retries(replay, backlog, producer, max_attempts)
             await replay.supervise(replay.score(retries, retries), producer)
 
 
 @dataclass(slots=True)
-class _Work:
+class Work:
     entry: Entry
     retry: Retry
     turns: list[Entry] = field(default_factory=list)
@@ -41,7 +41,9 @@ class _Work:
     again: Retry | None = None
 
 
-class _Retries(Source, Sink):
+class Retries(Source, Sink):
+    UNREADABLE = "it is not a retry that this version can read"
+
     def __init__(
         self, replay: Replay, backlog: Backlog, producer: AsyncProducer, max_attempts: int
     ) -> None:
@@ -51,7 +53,7 @@ class _Retries(Source, Sink):
         self._outputs = Outputs(replay.config.outputs, producer)
         self._marks = Marks(replay.config.outputs.retries, producer)
         self._origins = Origins(replay.config.kafka, replay.inputs)
-        self._working: dict[str, _Work] = {}
+        self._working: dict[str, Work] = {}
 
     async def read(self, ahead: int) -> AsyncGenerator[Delivery, None]:
         for entry in self._backlog:
@@ -65,17 +67,23 @@ class _Retries(Source, Sink):
                 self._progress.add(Status.BLOCKED, error.code, self._place(entry), error.detail)
             if work is None:
                 self._progress.done += 1
-            elif self._replay.dry_run:
+                continue
+            for turn in work.turns:
+                self._backlog.discard(turn.key)
+            if self._replay.dry_run:
                 self._count(work, Status.PLANNED, failures(work.retry))
             else:
-                self._working[work.retry.id] = work
-                size = sum(each.size for each in (entry, *work.turns))
-                yield Delivery([], work, size=size, retry=work.retry)
+                yield self._deliver(work)
 
-    async def _plan(self, entry: Entry) -> _Work | None:
+    def _deliver(self, work: Work) -> Delivery:
+        self._working[work.retry.id] = work
+        size = sum(each.size for each in (work.entry, *work.turns))
+        return Delivery([], work, size=size, retry=work.retry)
+
+    async def _plan(self, entry: Entry) -> Work | None:
         retry = entry.retry
         if retry is None or entry.key != retry.id.encode(errors="replace"):
-            raise BlockedError("it is not a retry that this version can read")
+            raise BlockedError(self.UNREADABLE)
         if not self._selected(retry):
             self._progress.add(Status.UNSELECTED)
             return None
@@ -85,7 +93,7 @@ class _Retries(Source, Sink):
             self._progress.add(Status.GIVEN_UP, cause, self._place(entry), _detail(missing))
             return None
 
-        work = _Work(entry, retry)
+        work = Work(entry, retry)
         await self._restore(entry, retry)
         if retry.kind == "session":
             await self._take_turns(work, retry.conversations[0])
@@ -95,8 +103,6 @@ class _Retries(Source, Sink):
         if not self._replay.take():
             self._progress.add(Status.UNSELECTED)
             return None
-        for turn in work.turns:
-            self._backlog.remove(turn)
         return work
 
     def _selected(self, retry: Retry) -> bool:
@@ -120,11 +126,11 @@ class _Retries(Source, Sink):
             await asyncio.to_thread(self._origins.restore, retry)
             entry.size += len(repr(retry.conversations))
 
-    async def _take_turns(self, work: _Work, session: StoredConversation) -> None:
+    async def _take_turns(self, work: Work, session: StoredConversation) -> None:
         """A gathered session's retry has its turns as the worker left them. Their own retries
         have their histories, and whatever earlier replays have finished."""
         for number, step in enumerate(session.steps):
-            entry = self._backlog.get(_turn_key(session, step))
+            entry = self._backlog.get(turn_key(session, step))
             own = entry.retry if entry else None
             if entry is None or own is None or own.kind != "turn" or own.source != step.source:
                 continue
@@ -162,7 +168,7 @@ class _Retries(Source, Sink):
 
     async def settle(self, delivery: Delivery) -> None:
         """The result is confirmed by now, and so is the next retry if there is one."""
-        work: _Work = delivery.message
+        work: Work = delivery.message
         del self._working[work.retry.id]
         # The turns go first: without their session's retry, they would be done all over again.
         await self._delete(work.turns)
@@ -187,7 +193,7 @@ class _Retries(Source, Sink):
         tombstone = self._marks.tombstone
         await asyncio.gather(*(tombstone(each.key, *at) for each in entries for at in each.places))
 
-    def _count(self, work: _Work, status: Status, missing: list[Failure]) -> None:
+    def _count(self, work: Work, status: Status, missing: list[Failure]) -> None:
         """A session's turns share its status, each as the retry that it is on the topic."""
         turns = [turn for turn in work.turns if turn.retry and not turn.retry.finished]
         for entry in (work.entry, *turns):
@@ -200,7 +206,7 @@ class _Retries(Source, Sink):
         return (entry.retry and entry.retry.source) or own
 
 
-def _turn_key(session: StoredConversation, step: StoredStep) -> bytes:
+def turn_key(session: StoredConversation, step: StoredStep) -> bytes:
     assistant, session_id = session.metadata.assistant_id, session.metadata.session_id
     parts = session.namespace, assistant, session_id, step.batch.qa_id, session.shadow_of
     return result_id("turn", *parts).encode()

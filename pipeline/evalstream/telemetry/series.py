@@ -11,6 +11,7 @@ from prometheus_client.registry import Collector
 
 from evalstream.llm.judge import Judge
 from evalstream.telemetry.counts import Histogram
+from evalstream.telemetry.health import Health
 from evalstream.telemetry.recorder import CommonCounts, Recorder
 from evalstream.telemetry.settings import label_name
 
@@ -63,6 +64,15 @@ SERIES = {
     "judge_cache_hits_total": ("counter", "judge", "Verdicts reused."),
     "judge_breaker_open": ("gauge", "judge", "1 while calls fail without being made."),
     "judge_budget_spent": ("gauge", "judge", "1 while the token budget is spent."),
+    "follower_ready": ("gauge", "", "1 while the follower's /readyz succeeds."),
+    "follower_retries": ("gauge", "state", "Unfinished retries: waiting, given_up or blocked."),
+    "follower_lag_seconds": ("gauge", "", "Since the oldest waiting retry was written."),
+    "follower_attempts_total": (
+        "counter",
+        "outcome",
+        "Attempts at a retry: finished, failed, given_up, or postponed if it didn't count.",
+    ),
+    "follower_concurrency": ("gauge", "service", "Calls that it allows itself; 0 in a pause."),
 }
 
 Samples = dict[str, Mapping[Any, Any]]
@@ -80,39 +90,34 @@ class Gauges:
     """Offsets and seconds, by topic and partition."""
 
 
-class Series(Collector):
-    def __init__(
-        self, recorder: Recorder, judges: Mapping[str, Judge], gauges: Callable[[], Gauges]
-    ) -> None:
+@dataclass(frozen=True)
+class FollowerGauges:
+    """The follower's state at one moment. It is empty until it has read the retries topic."""
+
+    retries: Mapping[str, int] = field(default_factory=dict)
+    oldest: float = 0
+    attempts: Mapping[str, int] = field(default_factory=dict)
+    limits: Mapping[str, int] = field(default_factory=dict)
+
+
+class _Scoring(Collector):
+    """The series of a process that scores. It serves those that `_samples` gives."""
+
+    def __init__(self, recorder: Recorder, judges: Mapping[str, Judge]) -> None:
         self._recorder = recorder
         self._judges = judges
-        self._gauges = gauges
 
     def collect(self) -> Iterator[Metric]:
-        values = self._pipeline() | self._scores() | self._judging()
+        values = self._samples()
         chosen = " ".join(label_name(name) for name in self._recorder.config.labels)
         for name, (kind, labels, meaning) in SERIES.items():
-            names = labels.replace(CHOSEN, chosen).split()
-            yield _family(f"evalstream_{name}", kind, names, meaning, values[name])
+            if name in values:
+                names = labels.replace(CHOSEN, chosen).split()
+                yield _family(f"evalstream_{name}", kind, names, meaning, values[name])
 
-    def _pipeline(self) -> Samples:
-        seen, now = self._recorder, self._gauges()
-        return {
-            "messages_total": seen.messages,
-            "end_to_end_seconds": seen.end_to_end,
-            "runner_duration_seconds": seen.runner_durations,
-            "metric_duration_seconds": seen.metric_durations,
-            "consumer_lag": {key: offsets for key, (offsets, _) in now.lag.items()},
-            "lag_seconds": {key: seconds for key, (_, seconds) in now.lag.items()},
-            "in_flight": {(): now.in_flight},
-            "open_sessions": {(): now.open_sessions},
-            "sessions_closed_total": seen.sessions_closed,
-            "ready": {(): now.ready},
-            "dead_letters_total": seen.dead_letters,
-            "retry_records_total": {(): seen.retry_records},
-            "offsets_lost_total": seen.offsets_lost,
-            "topics_recreated_total": seen.topics_recreated,
-        }
+    def _samples(self) -> Samples:
+        calls: Samples = {"runner_duration_seconds": self._recorder.runner_durations}
+        return calls | self._scores() | self._judging()
 
     def _scores(self) -> Samples:
         counts: dict[tuple[str, ...], int] = {}
@@ -164,6 +169,61 @@ class Series(Collector):
             "judge_cache_hits_total": {name: each.cache_hits for name, each in stats.items()},
             "judge_breaker_open": {name: each.breaker_open for name, each in stats.items()},
             "judge_budget_spent": {name: each.budget_spent for name, each in stats.items()},
+        }
+
+
+class Series(_Scoring):
+    """A worker's."""
+
+    def __init__(
+        self, recorder: Recorder, judges: Mapping[str, Judge], gauges: Callable[[], Gauges]
+    ) -> None:
+        super().__init__(recorder, judges)
+        self._gauges = gauges
+
+    def _samples(self) -> Samples:
+        seen, now = self._recorder, self._gauges()
+        return super()._samples() | {
+            "messages_total": seen.messages,
+            "end_to_end_seconds": seen.end_to_end,
+            "metric_duration_seconds": seen.metric_durations,
+            "consumer_lag": {key: offsets for key, (offsets, _) in now.lag.items()},
+            "lag_seconds": {key: seconds for key, (_, seconds) in now.lag.items()},
+            "in_flight": {(): now.in_flight},
+            "open_sessions": {(): now.open_sessions},
+            "sessions_closed_total": seen.sessions_closed,
+            "ready": {(): now.ready},
+            "dead_letters_total": seen.dead_letters,
+            "retry_records_total": {(): seen.retry_records},
+            "offsets_lost_total": seen.offsets_lost,
+            "topics_recreated_total": seen.topics_recreated,
+        }
+
+
+class FollowerSeries(_Scoring):
+    """It has no `ready`, so that it is never taken for a worker."""
+
+    # The alerts read these as news of live traffic.
+    _WORKERS_ONLY = ("results_total", "judge_breaker_open", "judge_budget_spent")
+
+    def __init__(
+        self,
+        recorder: Recorder,
+        judges: Mapping[str, Judge],
+        health: Health,
+        gauges: Callable[[], FollowerGauges],
+    ) -> None:
+        super().__init__(recorder, judges)
+        self._health, self._gauges = health, gauges
+
+    def _samples(self) -> Samples:
+        now, shared = self._gauges(), super()._samples()
+        return {name: each for name, each in shared.items() if name not in self._WORKERS_ONLY} | {
+            "follower_ready": {(): self._health.why_unready() is None},
+            "follower_retries": now.retries,
+            "follower_lag_seconds": {(): now.oldest},
+            "follower_attempts_total": now.attempts,
+            "follower_concurrency": now.limits,
         }
 
 

@@ -1,5 +1,6 @@
 """/metrics, /healthz and /readyz, served from threads so that busy scoring can't starve them."""
 
+import logging
 import socket
 import sys
 import threading
@@ -9,15 +10,17 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.registry import Collector
 
 from evalstream.errors import EvalstreamError
 from evalstream.telemetry.health import Health
-from evalstream.telemetry.series import Series
 from evalstream.telemetry.settings import HttpConfig
+
+log = logging.getLogger("evalstream")
 
 
 @contextmanager
-def serve(http: HttpConfig, series: Series, health: Health) -> Iterator[int]:
+def serve(http: HttpConfig, series: Collector, health: Health) -> Iterator[int]:
     """Gives the port."""
     registry = CollectorRegistry()
     registry.register(series)
@@ -60,9 +63,10 @@ def serve(http: HttpConfig, series: Series, health: Health) -> Iterator[int]:
     except OSError as error:
         raise EvalstreamError(
             f"Can't serve /metrics on {http.host}:{http.port}: {error.strerror}. "
-            "Set http.port or http.host, as in EVALSTREAM_HTTP__PORT=6067."
+            "Set http.port or http.host, as in EVALSTREAM_HTTP__PORT=6068."
         ) from None
     threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
+    log.info("Serving http://%s:%d/metrics", http.host, server.server_address[1])
     try:
         yield server.server_address[1]
     finally:

@@ -62,8 +62,7 @@ class Worker:
     async def run(self) -> None:
         """Work until `stop`. Raises EvalstreamError if it can't go on."""
         http = self._config.http
-        with serve(http, self._series, self.health) as port:
-            log.info("Serving http://%s:%d/metrics", http.host, port)
+        with serve(http, self._series, self.health):
             self.health.unready = f"connecting to Kafka at {self._config.kafka.bootstrap_servers}"
             topic_limits = await self._prepare()
             if topic_limits is None:
