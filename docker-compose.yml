@@ -5,7 +5,7 @@ name: evalstream
 x-evalstream: &evalstream
   build: {context: ., dockerfile: deploy/Dockerfile}
   volumes: ["./deploy/demo:/etc/evalstream:ro"]
-  environment:
+  environment: &environment
     EVALSTREAM_KAFKA__BOOTSTRAP_SERVERS: kafka:19092
     PYTHONPATH: /etc/evalstream
   read_only: true
@@ -46,6 +46,19 @@ services:
   worker:
     <<: *evalstream
     # Longer than kafka.drain_timeout (20 s). Docker's default of 10 s would cut the drain short.
+    stop_grace_period: 40s
+    depends_on:
+      kafka: {condition: service_healthy}
+
+  # Finishes the results whose judge or runner failed. One is enough for any number of workers.
+  follower:
+    <<: *evalstream
+    command: [replay, --follow]
+    # It keeps the unfinished retries in TMPDIR, which must be on disk: /tmp is in memory here.
+    volumes: ["./deploy/demo:/etc/evalstream:ro", /var/tmp]
+    environment:
+      <<: *environment
+      TMPDIR: /var/tmp
     stop_grace_period: 40s
     depends_on:
       kafka: {condition: service_healthy}

@@ -4,6 +4,7 @@ kind: Kustomization
 resources:
   - deployment.yaml
   - disruption-budget.yaml
+  - follower.yaml
 # Each of these needs its operator in the cluster.
 # components:
 #   - prometheus-operator

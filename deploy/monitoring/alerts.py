@@ -42,6 +42,7 @@ def alerts(settings: Settings) -> dict[str, list[Alert]]:
         "quality": _quality(settings),
         "coverage": _coverage(settings),
         "pipeline": _pipeline(settings),
+        "retries": _retries(settings),
     }
 
 
@@ -247,6 +248,42 @@ def _pipeline(settings: Settings) -> list[Alert]:
             "evalstream check",
             3 * MINUTE,
             severity="critical",
+        ),
+    ]
+
+
+def _retries(settings: Settings) -> list[Alert]:
+    """None of these fires for a backlog that the follower is working off."""
+    earlier = f" offset {settings.time(15 * MINUTE)}"
+    waiting = 'evalstream_follower_retries{state="waiting"}'
+    left = 'evalstream_follower_retries{state!="waiting"}'
+    left_now = f"max by (state) ({left})"
+    left_before = f"max by (state) (last_over_time({left}[{settings.time(HOUR)}]{earlier}))"
+    plan = "evalstream replay --dry-run"
+    return [
+        Alert(
+            "EvalstreamRetriesWaiting",
+            f"max(evalstream_follower_lag_seconds) > {HOUR}\n"
+            f"unless max({waiting}) < max({waiting}{earlier})",
+            f"Retries have waited for up to {DURATION}, and are not getting fewer.",
+            plan,
+            15 * MINUTE,
+        ),
+        Alert(
+            "EvalstreamRetriesLeft",
+            f"{left_now}\n- ({left_before} or 0 * {left_now}) > 0",
+            f"{COUNT} more retries will not be finished: {{{{ $labels.state }}}}.",
+            plan,
+            5 * MINUTE,
+        ),
+        Alert(
+            "EvalstreamNoFollower",
+            f"(sum(increase(evalstream_retry_records_total[{settings.time(HOUR)}])) > 0\n"
+            f"or max(last_over_time({waiting}[{settings.time(BASELINE)}])) > 0)\n"
+            "unless on () evalstream_follower_ready == 1",
+            "Results lack scores, and no `evalstream replay --follow` is ready to finish them.",
+            plan,
+            15 * MINUTE,
         ),
     ]
 

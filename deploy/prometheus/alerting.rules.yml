@@ -270,3 +270,42 @@ groups:
       summary: No worker is ready, so nothing is scored and no quality alert can fire.
       command: evalstream check
       runbook: docs/alerts.md#evalstreamnoworkers
+- name: evalstream-retries
+  interval: 30s
+  rules:
+  - alert: EvalstreamRetriesWaiting
+    expr: |-
+      max(evalstream_follower_lag_seconds) > 3600
+      unless max(evalstream_follower_retries{state="waiting"}) < max(evalstream_follower_retries{state="waiting"} offset 15m)
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: |-
+        Retries have waited for up to {{ $value | printf "%.0f" | humanizeDuration }}, and are not getting fewer.
+      command: evalstream replay --dry-run
+      runbook: docs/alerts.md#evalstreamretrieswaiting
+  - alert: EvalstreamRetriesLeft
+    expr: |-
+      max by (state) (evalstream_follower_retries{state!="waiting"})
+      - (max by (state) (last_over_time(evalstream_follower_retries{state!="waiting"}[1h] offset 15m)) or 0 * max by (state) (evalstream_follower_retries{state!="waiting"})) > 0
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: |-
+        {{ $value | printf "%.0f" }} more retries will not be finished: {{ $labels.state }}.
+      command: evalstream replay --dry-run
+      runbook: docs/alerts.md#evalstreamretriesleft
+  - alert: EvalstreamNoFollower
+    expr: |-
+      (sum(increase(evalstream_retry_records_total[1h])) > 0
+      or max(last_over_time(evalstream_follower_retries{state="waiting"}[24h])) > 0)
+      unless on () evalstream_follower_ready == 1
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: Results lack scores, and no `evalstream replay --follow` is ready to finish them.
+      command: evalstream replay --dry-run
+      runbook: docs/alerts.md#evalstreamnofollower

@@ -14,3 +14,6 @@ scrape_configs:
     # Finds every replica of `docker compose up --scale worker=3`.
     dns_sd_configs:
       - {names: [worker], type: A, port: 6066, refresh_interval: 15s}
+  - job_name: evalstream-follower
+    static_configs:
+      - targets: ["follower:6066"]

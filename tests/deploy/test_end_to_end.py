@@ -47,9 +47,9 @@ def test_a_drop_in_quality_is_told_once_and_resolved_and_every_panel_shows_it(
         AssistantServer("Received.") as webhook,
         demo_pipeline(apache_kafka, tmp_path, judge) as pipeline,
     ):
-        worker = pipeline.start()
+        ports = pipeline.follow(ready=False).port, pipeline.start().port
         with (
-            monitoring(tmp_path, SETTINGS, worker.port, slack.url, webhook.url) as prometheus,
+            monitoring(tmp_path, SETTINGS, ports, slack.url, webhook.url) as prometheus,
             demo_traffic(pipeline) as bad,
         ):
             wait_until(lambda: prometheus.query("evalstream:measured:baseline > 300"), 120)

@@ -88,6 +88,24 @@ def test_the_kubernetes_manifests_agree_with_their_config():
     ]
 
 
+def test_one_follower_runs_and_is_scraped_and_is_not_taken_for_a_worker():
+    deployment = load(KUBERNETES / "follower.yaml")["spec"]
+    [container] = deployment["template"]["spec"]["containers"]
+    for name, *arguments in (container["args"], SERVICES["follower"]["command"]):
+        command = main.get_command(click.Context(main), name)
+        assert command.make_context(name, arguments, resilient_parsing=True).params["follow"]
+    assert (deployment["replicas"], deployment["strategy"]) == (1, {"type": "Recreate"})
+    assert "follower.yaml" in load(KUBERNETES / "kustomization.yaml")["resources"]
+
+    label = deployment["template"]["metadata"]["labels"]["app.kubernetes.io/name"]
+    monitor = load(KUBERNETES / "prometheus-operator/pod-monitor.yaml")["spec"]
+    assert label in monitor["selector"]["matchExpressions"][0]["values"]
+    jobs = load(ROOT / "deploy/prometheus/prometheus.yml")["scrape_configs"]
+    [job] = [each["job_name"] for each in jobs if "follower:6066" in str(each)]
+    assert Settings().job not in (job, label)
+    assert SERVICES["worker"]["environment"].items() <= SERVICES["follower"]["environment"].items()
+
+
 def test_the_commands_in_alerts_and_the_runbook_are_valid():
     lines = (ROOT / "docs/alerts.md").read_text().splitlines()
     lines += [alert.command for group in alerts(Settings()).values() for alert in group]

@@ -75,6 +75,10 @@ BUDGET = 'evalstream_judge_budget_spent{judge="j"}'
 DEAD = 'evalstream_dead_letters_total{topic="t", reason="bad_json"}'
 LOST = 'evalstream_offsets_lost_total{topic="t"}'
 RECREATED = 'evalstream_topics_recreated_total{topic="t"}'
+WAITING = 'evalstream_follower_retries{state="waiting"}'
+GIVEN_UP = 'evalstream_follower_retries{state="given_up"}'
+OLDEST, FOLLOWING = "evalstream_follower_lag_seconds", "evalstream_follower_ready"
+RETRIES = "evalstream_retry_records_total"
 UP = 'up{job="evalstream", instance="b"}'
 READY = 'evalstream_ready{instance="a"}'
 
@@ -299,6 +303,25 @@ CASES = {
         "none ready": ({READY: gauge((4, 0))}, [{}]),
         "all gone": ({READY: [1, 1, "stale"] + ["_"] * 8}, [{}]),
         "one is enough": ({'evalstream_ready{instance="b"}': gauge((4, 0))}, []),
+        "a follower is no worker": ({READY: gauge((4, 0)), FOLLOWING: gauge((4, 1))}, [{}]),
+    },
+    "RetriesWaiting": {
+        "growing": ({OLDEST: gauge((32, 4000)), WAITING: counter((32, 10))}, [{}]),
+        "stuck": ({OLDEST: gauge((32, 4000)), WAITING: gauge((32, 1))}, [{}]),
+        "being worked off": ({OLDEST: gauge((32, 9000)), WAITING: counter((32, 10))[::-1]}, []),
+        "a short outage": ({OLDEST: gauge((32, 1900)), WAITING: counter((32, 10))}, []),
+    },
+    "RetriesLeft": {
+        "one more": ({GIVEN_UP: gauge((20, 7), (6, 8))}, [{}]),
+        "found at the start": ({GIVEN_UP: gauge((6, 7))}, [{}]),
+        "long ago": ({GIVEN_UP: gauge((25, 7))}, []),
+        "long ago, and a restart": ({GIVEN_UP: [7] * 20 + ["stale"] + ["_"] * 14 + [7] * 28}, []),
+    },
+    "NoFollower": {
+        "never deployed": ({RETRIES: counter((2, 5), (16, 0))}, [{}]),
+        "gone with work waiting": ({WAITING: [5, "stale"] + ["_"] * 34}, [{}]),
+        "ready": ({RETRIES: counter((18, 5)), FOLLOWING: gauge((18, 1))}, []),
+        "nothing fails": ({RETRIES: counter((18, 0))}, []),
     },
 }
 

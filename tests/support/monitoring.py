@@ -47,7 +47,7 @@ def alertmanager(folder, slack_url, webhook_url=None):
 
 
 @contextmanager
-def monitoring(folder, settings, worker_port, slack_url, webhook_url):
+def monitoring(folder, settings, ports, slack_url, webhook_url):
     """Gives the Prometheus, once it scrapes the worker and evaluates the rules."""
     with alertmanager(folder, slack_url, webhook_url) as receiver:
         targets = [receiver.base_url.netloc.decode()]
@@ -59,7 +59,7 @@ def monitoring(folder, settings, worker_port, slack_url, webhook_url):
                 {
                     # As when pods are scraped by annotation: not the job that the rules name.
                     "job_name": "kubernetes-pods",
-                    "static_configs": [{"targets": [f"127.0.0.1:{worker_port}"]}],
+                    "static_configs": [{"targets": [f"127.0.0.1:{port}" for port in ports]}],
                 }
             ],
         }

@@ -6,6 +6,7 @@ spec:
   # Gives job="evalstream", by which the rules know a worker that has never answered.
   jobLabel: app.kubernetes.io/name
   selector:
-    matchLabels: {app.kubernetes.io/name: evalstream}
+    matchExpressions:
+      - {key: app.kubernetes.io/name, operator: In, values: [evalstream, evalstream-follower]}
   podMetricsEndpoints:
     - {port: http, path: /metrics, interval: 15s}

@@ -138,6 +138,32 @@ def pipeline() -> dict[str, Any]:
                     8,
                 ),
             ],
+            "Retries": [
+                chart(
+                    "Unfinished retries",
+                    "As `evalstream replay --follow` finds them. It finishes those that wait.",
+                    "short",
+                    {"{{state}}": "max by (state) (evalstream_follower_retries)"},
+                    8,
+                ),
+                chart(
+                    "Longest wait",
+                    "Since the oldest waiting retry was written.",
+                    "s",
+                    {"oldest": "max(evalstream_follower_lag_seconds)"},
+                    8,
+                ),
+                chart(
+                    "Attempts",
+                    "One that is postponed met a service that was down or busy.",
+                    "cpm",
+                    {
+                        "{{outcome}}": "60 * "
+                        + rate("evalstream_follower_attempts_total", by="outcome")
+                    },
+                    8,
+                ),
+            ],
             "Workers": [
                 chart(
                     "Work in hand",

@@ -981,3 +981,148 @@ groups:
       - metric
       group_interval: 1m
   folder: evalstream
+- name: evalstream-retries
+  interval: 30s
+  rules:
+  - uid: evalstream-retries-waiting
+    title: EvalstreamRetriesWaiting
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: evalstream-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          max(evalstream_follower_lag_seconds) > 3600
+          unless max(evalstream_follower_retries{state="waiting"}) < max(evalstream_follower_retries{state="waiting"} offset 15m)
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: is_nan($A) >= 0
+    for: 15m
+    keepFiringFor: 0s
+    missing_series_evals_to_resolve: 1
+    noDataState: OK
+    execErrState: Error
+    labels:
+      severity: warning
+    annotations:
+      summary: |-
+        Retries have waited for up to {{ $values.A.Value | printf "%.0f" | humanizeDuration }}, and are not getting fewer.
+      command: evalstream replay --dry-run
+      runbook: docs/alerts.md#evalstreamretrieswaiting
+      dashboard: |-
+        {{ reReplaceAll "/$" "" externalURL }}/d/evalstream-pipeline?from=now-3h&to=now{{ with $labels.topic }}&var-topic={{ urlquery . }}{{ end }}
+    notification_settings:
+      receiver: evalstream
+      group_by:
+      - alertname
+      - grafana_folder
+      - assistant
+      - metric
+      group_interval: 1m
+  - uid: evalstream-retries-left
+    title: EvalstreamRetriesLeft
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: evalstream-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          max by (state) (evalstream_follower_retries{state!="waiting"})
+          - (max by (state) (last_over_time(evalstream_follower_retries{state!="waiting"}[1h] offset 15m)) or 0 * max by (state) (evalstream_follower_retries{state!="waiting"})) > 0
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: is_nan($A) >= 0
+    for: 5m
+    keepFiringFor: 0s
+    missing_series_evals_to_resolve: 1
+    noDataState: OK
+    execErrState: Error
+    labels:
+      severity: warning
+    annotations:
+      summary: |-
+        {{ $values.A.Value | printf "%.0f" }} more retries will not be finished: {{ $labels.state }}.
+      command: evalstream replay --dry-run
+      runbook: docs/alerts.md#evalstreamretriesleft
+      dashboard: |-
+        {{ reReplaceAll "/$" "" externalURL }}/d/evalstream-pipeline?from=now-3h&to=now{{ with $labels.topic }}&var-topic={{ urlquery . }}{{ end }}
+    notification_settings:
+      receiver: evalstream
+      group_by:
+      - alertname
+      - grafana_folder
+      - assistant
+      - metric
+      group_interval: 1m
+  - uid: evalstream-no-follower
+    title: EvalstreamNoFollower
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: evalstream-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          (sum(increase(evalstream_retry_records_total[1h])) > 0
+          or max(last_over_time(evalstream_follower_retries{state="waiting"}[24h])) > 0)
+          unless on () evalstream_follower_ready == 1
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: is_nan($A) >= 0
+    for: 15m
+    keepFiringFor: 0s
+    missing_series_evals_to_resolve: 1
+    noDataState: OK
+    execErrState: Error
+    labels:
+      severity: warning
+    annotations:
+      summary: Results lack scores, and no `evalstream replay --follow` is ready to finish them.
+      command: evalstream replay --dry-run
+      runbook: docs/alerts.md#evalstreamnofollower
+      dashboard: |-
+        {{ reReplaceAll "/$" "" externalURL }}/d/evalstream-pipeline?from=now-3h&to=now{{ with $labels.topic }}&var-topic={{ urlquery . }}{{ end }}
+    notification_settings:
+      receiver: evalstream
+      group_by:
+      - alertname
+      - grafana_folder
+      - assistant
+      - metric
+      group_interval: 1m
+  folder: evalstream
