@@ -51,7 +51,7 @@ async def test_a_failed_turn_is_counted_and_left_as_it_was(caplog):
     answered, summary = await Flaky().run_dataset(session("A", "raise", "fail", "B"), mood="ok")
     assert [turn.assistant for turn in answered.conversation] == ["0 ok", "", "", "2 ok"]
     assert (summary["successes"], summary["failures"]) == (2, 2)
-    assert "No answer for q2: KeyError: 'gone'" in caplog.text
+    assert "No answer for q2: runner_failed (KeyError)" in caplog.text
 
 
 async def test_a_model_gets_the_prompt_the_context_and_the_history(judge_server):

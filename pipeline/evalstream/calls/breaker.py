@@ -4,6 +4,7 @@ import asyncio
 import logging
 from time import monotonic
 
+from evalstream.calls.failure import in_brief
 from evalstream.errors import CallError
 
 log = logging.getLogger(__name__)
@@ -43,8 +44,7 @@ class Breaker:
             except TimeoutError:
                 pass
         if self._cause:
-            detail = f"Calls are paused after {self._cause.code}: {self._cause.detail}"
-            raise CallError("breaker_open", detail)
+            raise CallError("breaker_open", f"Calls are paused after {in_brief(self._cause)}.")
         return False
 
     def probed(self) -> None:
@@ -70,7 +70,8 @@ class Breaker:
 
     def open(self, error: CallError, seconds: float) -> None:
         if not self._cause:
-            log.warning("%s is paused after %s: %s", self.subject, error.code, error.detail)
+            message = "%s is paused after %s. The results that failed have the whole error."
+            log.warning(message, self.subject, in_brief(error))
         self._cause, self._probe_at = error, monotonic() + seconds
 
     def reset(self) -> None:

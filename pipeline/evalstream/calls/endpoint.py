@@ -64,11 +64,6 @@ def plain_headers(headers: Mapping[str, SecretStr | str] | None) -> dict[str, st
     return plain
 
 
-def secrets_in(key: str, headers: Mapping[str, str]) -> list[str]:
-    """What must never be shown: the key, and each header's value without a leading `Bearer`."""
-    return [key, *(value.rpartition(" ")[2] for value in headers.values())]
-
-
 def proxy_for(url: str) -> str | None:
     """What HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY say about an address."""
     from urllib.request import getproxies, proxy_bypass  # Slow to import, and rarely needed.

@@ -1,5 +1,6 @@
 """Why a call failed, and whether trying again could help."""
 
+import html
 import json
 import math
 import re
@@ -7,8 +8,10 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any, Literal
+from urllib.parse import unquote
 
 from evalstream.calls.json_text import decode_json
+from evalstream.calls.secrets import scrub
 from evalstream.calls.wordings import Option, code_of_exception, ending_of, read_error
 from evalstream.errors import CallError
 from evalstream.model.text import one_line
@@ -26,6 +29,8 @@ _QUOTED_REQUEST = re.compile(
     r"""[{,]\s*\\*["'](messages|role|content|model|input|system|temperature|max_\w*tokens"""
     r"""|response_format|output_config)\\*["']\s*:"""
 )
+_ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|([nrt])|(/))")
+_LAST_WORD = re.compile(r"[\w@.+-]{0,80}$", re.ASCII)
 _STATUS_CODES = {
     401: "unauthorized",
     402: "quota_exhausted",
@@ -80,7 +85,6 @@ def refusal(
     message = _message_of(error) or text
     if raw:
         message += f": {_message_of(errors[1]) or raw}"
-    message = scrub(message, secrets).strip()
     wait = retry_after(headers)
     wait = _retry_delay(errors[-1]) if wait is None else wait
     code, rejects = read_error(status, " ".join(map(_own_words, errors)), wait is not None)
@@ -89,7 +93,7 @@ def refusal(
         advice = None
     return AttemptError(
         code or _STATUS_CODES.get(status, "server_error" if status >= 500 else "bad_request"),
-        one_line(f"HTTP {status}: {message[:2000]}".removesuffix(": "), 300),
+        excerpt(f"HTTP {status}: {message.strip()}".removesuffix(": "), 300, secrets),
         status=status,
         rejects=rejects,
         retry_after=wait,
@@ -149,16 +153,34 @@ def too_large(limit: int) -> AttemptError:
 def describe(error: BaseException, secrets: Iterable[str] = ()) -> str:
     """Any exception as one short line."""
     text = f"{type(error).__name__}: {error}".removesuffix(": ")
-    return one_line(scrub(text, secrets), 300)
+    return excerpt(text, 300, secrets)
 
 
-def scrub(text: str, secrets: Iterable[str]) -> str:
-    """Servers echo keys in their errors, and errors end up in results."""
-    for secret in secrets:
-        # Placeholder keys such as "x" would blot out every message.
-        if len(secret) >= 6:
-            text = text.replace(secret, "***")
-    return text
+def excerpt(text: str, width: int, secrets: Iterable[str] = ()) -> str:
+    """The start of what a server or a user's code said of a failure, on one line, for a result.
+
+    It may quote the request, so it is left in a form in which `redact` can recognise personal
+    data: with no escapes, and not cut in the middle of an address or a number.
+    """
+    secrets = list(secrets)
+    plain = _ESCAPE.sub(_unescaped, scrub(text, secrets)[: 20 * width])
+    plain = scrub(html.unescape(unquote(plain)), secrets)
+    line = one_line(plain, width)
+    if len(plain) <= width:
+        return line
+    return _LAST_WORD.sub("", line[:-1], count=1).rstrip("0123456789 ().+-") + "…"
+
+
+def in_brief(error: CallError) -> str:
+    """A failure in our words alone, for a log or for another user's result."""
+    if error.code == "unreachable":  # Nothing was sent, so nothing can be quoted.
+        return f"{error.code}: {one_line(str(error.detail), 300).rstrip('.')}"
+    kind = re.match(r"(HTTP \d{3}|[A-Z]\w*(Error|Exception))\b", str(error.detail))
+    return f"{error.code} ({kind[0]})" if kind else error.code
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    return chr(int(escape[1], 16)) if escape[1] else escape[3] or " "
 
 
 def _error_object(body: Any) -> dict[str, Any]:

@@ -12,18 +12,18 @@ from evalstream.calls.caller import Caller, Limits
 from evalstream.calls.failure import (
     AttemptError,
     error_in_choice,
+    excerpt,
     first_choice,
     late_failure,
-    scrub,
 )
 from evalstream.calls.http import JsonEndpoint
 from evalstream.calls.json_text import decode_json, encode_json
+from evalstream.calls.secrets import scrub, secrets_in
 from evalstream.errors import ConfigError, suggest
 from evalstream.llm.completion import ChatRequest, Completion, KnownFallbacks, Schema
 from evalstream.llm.protocols import Anthropic, Azure, OpenAI, provider_at
 from evalstream.llm.settings import Provider, check_extra_body
 from evalstream.model.conversation import ChatMessage
-from evalstream.model.text import one_line
 
 _NO_LIMITS = Limits(timeout=sys.maxsize, retries=0)
 _PROTOCOLS: dict[str, OpenAI | Anthropic] = {
@@ -60,10 +60,11 @@ class ChatModel:
         self._protocol = _PROTOCOLS[provider]
         self._extra_body = check_extra_body(extra_body or {})
         self._fallbacks = KnownFallbacks(model)
+        secrets, self._keys = secrets_in(key, extra, base_url, self._extra_body)
         self._endpoint = JsonEndpoint(
             endpoint.join_url(base_url, self._protocol.path(address.path.rstrip("/"))),
             {**self._protocol.headers(key), **extra},
-            endpoint.secrets_in(key, extra),
+            secrets,
             max_reply_bytes,
         )
 
@@ -102,6 +103,7 @@ class ChatModel:
             request.fall_back(error, available)
             raise
         self._fallbacks.learn(request)
+        completion.text = scrub(completion.text, self._keys)
         return completion
 
     async def aclose(self) -> None:
@@ -115,6 +117,6 @@ class ChatModel:
                 raise late_failure(error, secrets)
             return self._protocol.completion(parsed)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            start = one_line(scrub(reply[:2000].decode(errors="replace"), secrets), 120)
+            start = excerpt(reply.decode(errors="replace"), 120, secrets)
             detail = f"The reply is not a chat completion; is base_url right? It began: {start}"
             raise AttemptError("invalid_reply", detail) from None

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from time import perf_counter
 from typing import Any, Self
 
+from evalstream.calls.failure import in_brief
 from evalstream.model.conversation import Batch, ChatMessage, Dataset
 from evalstream.model.text import one_line
 from evalstream.runners.outcome import Outcome, checked
@@ -82,7 +83,7 @@ class BaseRunner:
         except Exception as error:
             outcome = Outcome.failed(batch, ms_since(started), error)
         if outcome.error:
-            log.warning("No answer for %s: %s", one_line(batch.qa_id), outcome.error)
+            log.warning("No answer for %s: %s", one_line(batch.qa_id), in_brief(outcome.error))
         return outcome
 
 

@@ -5,7 +5,7 @@ from typing import Self
 
 from pydantic import ValidationError
 
-from evalstream.calls.failure import describe
+from evalstream.calls.failure import describe, excerpt
 from evalstream.errors import CallError
 from evalstream.model.conversation import Batch
 from evalstream.model.text import mend, one_line
@@ -28,7 +28,7 @@ class Outcome(tuple[Batch, bool, float]):
         outcome = cls((batch, False, ms))
         # A new error, so that a result doesn't keep a traceback and its frames alive.
         if isinstance(error, CallError):
-            outcome.error = CallError(error.code, one_line(str(error.detail), 400))
+            outcome.error = CallError(error.code, excerpt(str(error.detail), 400))
         else:
             outcome.error = CallError("runner_failed", describe(error))
         return outcome

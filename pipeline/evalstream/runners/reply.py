@@ -12,17 +12,17 @@ from evalstream.calls.events import EventReader, ServerEvent
 from evalstream.calls.failure import (
     AttemptError,
     error_in_choice,
+    excerpt,
     first_choice,
     late_failure,
     refusal,
-    scrub,
     too_large,
 )
 from evalstream.calls.json_text import encode_json
 from evalstream.calls.wordings import EventRole, ending_of, role_of_event
 from evalstream.formats.paths import JsonPath
 from evalstream.model.json_size import MOST_VALUES, has_too_many_values
-from evalstream.model.text import mend, one_line
+from evalstream.model.text import mend
 from evalstream.runners.built_in import Answer
 
 # Where a stream that has no event names says what kind each event is.
@@ -80,7 +80,7 @@ class ReplyReader:
                 data = self._json_in(event)
                 roles = _roles(event.name, data)
                 if "failure" in roles or self._is_plain_error(event):
-                    said = one_line(scrub(event.data, self.secrets))
+                    said = excerpt(event.data, 200, self.secrets)
                     raise AttemptError("server_error", f"The stream reported an error: {said}")
                 unfinished = "closing" not in roles and (unfinished or "opening" in roles)
                 if isinstance(data, dict):
@@ -147,7 +147,7 @@ class ReplyReader:
         return [each if isinstance(each, str) else encode_json(each).decode() for each in passages]
 
     def _no_answer(self, reply: str) -> AttemptError:
-        shown = one_line(scrub(reply, self.secrets), 120)
+        shown = excerpt(reply, 120, self.secrets)
         detail = f"The reply has no text at answer_path {self.answer_path!r}: {shown}"
         return AttemptError("invalid_reply", detail)
 

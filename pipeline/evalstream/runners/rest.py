@@ -1,8 +1,10 @@
 """A runner for any HTTP service that takes JSON."""
 
 import hashlib
+import logging
 import ssl
 from collections.abc import Mapping
+from contextvars import ContextVar
 from functools import partial
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any, Literal
@@ -16,6 +18,7 @@ from evalstream.calls import endpoint
 from evalstream.calls.http import CONNECT_TIMEOUT, broken, open_session
 from evalstream.calls.json_text import encode_json
 from evalstream.calls.lazy import LazyClient
+from evalstream.calls.secrets import scrub, secrets_in
 from evalstream.errors import ConfigError
 from evalstream.runners.built_in import Answer, BuiltInRunner, Question
 from evalstream.runners.reply import ReplyReader
@@ -25,6 +28,10 @@ _CHAT_BODY = {"message": "{{query}}", "session_id": "{{session_id}}"}
 # Idle connections are closed sooner than any common server closes them. A call sent just as the
 # server closes its connection would fail, and could not be sent again safely.
 _KEEPALIVE = 1.0
+
+# httpx logs each request's address, which may hold a key and a user's question. Ours are left out.
+_calling = ContextVar("calling", default=False)
+logging.getLogger("httpx").addFilter(lambda record: not _calling.get())
 
 
 class RestAPIRunner(BuiltInRunner):
@@ -60,7 +67,7 @@ class RestAPIRunner(BuiltInRunner):
         self._url = endpoint.join_url(base_url, path)
         self._body = _CHAT_BODY if body is None else body
         key, extra = endpoint.header_value("api_key", api_key), endpoint.plain_headers(headers)
-        self._secrets = endpoint.secrets_in(key, extra)
+        self._secrets, self._keys = secrets_in(key, extra, self._url, body)
         self._reader = ReplyReader(
             answer_path, context_path, events, self.max_reply_bytes, self._secrets
         )
@@ -77,15 +84,20 @@ class RestAPIRunner(BuiltInRunner):
         # The key is the same for a retry and for a redelivered message, and for nothing else.
         turn = encode_json([url, question.session_id, question.batch.qa_id])
         headers = {"idempotency-key": hashlib.sha256(turn + body).hexdigest()}
+        calling = _calling.set(True)
         try:
             async with (
                 await self._client.lease() as client,
                 client.stream("POST", url, content=body, headers=headers) as response,
             ):
-                return await self._reader.read(response)
+                answer = await self._reader.read(response)
         except (httpx.HTTPError, aiohttp.ClientError, OSError) as error:
             cause = error.__cause__ if isinstance(error.__cause__, aiohttp.ClientError) else error
             raise broken(cause, endpoint.host_of(self.base_url), self._secrets) from None
+        finally:
+            _calling.reset(calling)
+        answer.text = scrub(answer.text, self._keys)
+        return answer
 
 
 def _open_client(url: str, headers: dict[str, str], auth: httpx.Auth | None) -> httpx.AsyncClient:

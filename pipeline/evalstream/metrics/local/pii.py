@@ -22,6 +22,7 @@ class Pii(Metric):
     needs = ("answer", "text")
     higher_is_better = False
     instant = True
+    revision = 2
 
     def __init__(
         self, *, kinds: list[str] | None = None, allow: list[str] | None = None, **options: Any

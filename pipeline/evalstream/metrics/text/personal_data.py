@@ -95,6 +95,7 @@ _ID_CUE = _just_before(
 _VERSION_CUE = _just_before("versions?|v|release|build|firmware|section|clause|upgraded?", gap=1)
 _CARD_CUE = re.compile(r"card|\bcc\b|visa|amex|maestro|credit|debit|tarjeta|carte", re.IGNORECASE)
 _SSN_CUE = re.compile(r"\bssn\b|social security", re.IGNORECASE)
+_ESCAPED_BREAK = re.compile(r"\\[nrt]")
 _IP_CUE = re.compile(r"\bip|address|server|host|dns", re.IGNORECASE)
 
 
@@ -102,6 +103,9 @@ def find(text: str) -> list[Finding]:
     """The personal data in a text, in order and with no overlaps."""
     if not text.isascii():
         text = _LOOKALIKE.sub(_plain, text)
+    if "\\" in text:
+        # In JSON a line break is spelt with a letter, which would join the number after it.
+        text = _ESCAPED_BREAK.sub(" \n", text)
     found: list[Finding] = []
     if "@" in text:
         found += _emails(text)
