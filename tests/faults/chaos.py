@@ -1,7 +1,8 @@
 """A long, seeded mix of faults on three brokers: `python -m tests.faults.chaos --seed 1`.
 
 Each round sends its share of the traffic, breaks one thing in the middle of it, and accounts for
-every message. The seed fixes the traffic and the faults, but not the timing.
+every message. The seed fixes the traffic and the faults, but not the timing. It all runs in
+network namespaces of its own (see network.py), unless `--no-network` leaves out those faults.
 """
 
 import argparse
@@ -14,13 +15,15 @@ import tempfile
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, nullcontext
 
 from evalstream.kafka.client.cluster import Cluster
 from evalstream.metrics.catalog import DEFAULT_METRICS
 from tests.faults.checker import Checker, assert_quiet_logs
+from tests.faults.network import HUB, Network, NetworkUnavailable, move_into_a_namespace
 from tests.faults.parts import add_partitions, admin, judged, wait_until_shared
 from tests.faults.traffic import WHERE, Traffic
-from tests.support.kafka import JavaKafka, KafkaUnavailable
+from tests.support.kafka import JavaKafka, KafkaUnavailable, class_path
 from tests.support.servers import JudgeServer, Reply
 from tests.support.topics import wait_until
 from tests.support.workers import Pipeline
@@ -28,7 +31,8 @@ from tests.support.workers import Pipeline
 SESSION_TIMEOUT = 6
 OUTAGE = 10
 PATIENCE = 300
-# How often each fault comes in 25 rounds.
+# How often each fault comes in 31 rounds.
+NETWORK_MIX = {"drop_packets": 2, "split_worker": 2, "split_from_leader": 1, "lose_replies": 1}
 MIX = {
     "kill_worker": 4,
     "kill_during_rebalance": 3,
@@ -42,6 +46,7 @@ MIX = {
     "add_partition": 2,
     "fail_judge": 1,
     "hang_judge": 1,
+    **NETWORK_MIX,
 }
 
 
@@ -58,7 +63,8 @@ def mixed_pipeline(broker, folder, judge):
 class Chaos:
     """Each fault is a method, which returns once the group could work again."""
 
-    def __init__(self, pipeline, judge, seed):
+    def __init__(self, pipeline, judge, seed, network):
+        self.network = network
         self.pipeline, self.brokers, self.judge = pipeline, pipeline.broker, judge
         self.random = random.Random(seed)
         self.traffic = Traffic(pipeline, seed, open_sessions=500)
@@ -158,6 +164,34 @@ class Chaos:
         time.sleep(OUTAGE)
         self.judge.release()
 
+    def drop_packets(self):
+        """One in five, each way, between every worker and both the brokers and the judge."""
+        ports = [*self._ports(self.brokers.nodes), self.judge.port]
+        with ExitStack() as faults:
+            for worker in self.workers:
+                faults.enter_context(worker.host.losing(ports, sent=20, received=20))
+            time.sleep(OUTAGE)
+
+    def split_worker(self):
+        """It still reaches the judge, and goes on with its work while the group replaces it."""
+        self._cut(self.brokers.nodes, sent=100)
+
+    def split_from_leader(self):
+        self._cut([self._leader()], sent=100)
+
+    def lose_replies(self):
+        """What it writes and commits arrives, and it never hears so."""
+        self._cut(self.brokers.nodes, sent=0)
+
+    def _cut(self, nodes, sent):
+        host = self.random.choice(self.workers).host
+        with host.losing(self._ports(nodes), sent=sent, received=100):
+            time.sleep(2 * SESSION_TIMEOUT)
+            self.checker.check()
+
+    def _ports(self, nodes):
+        return [self.brokers.address(node=node).rpartition(":")[2] for node in nodes]
+
     def _send(self, messages):
         for part in range(5):
             self.traffic.send((messages + part) // 5)
@@ -188,7 +222,8 @@ class Chaos:
         return client.list_topics(topic, timeout=60).topics[topic].partitions[0].leader
 
     def _start_worker(self):
-        self.workers.append(self.pipeline.start(ready=False))
+        host = self.network.add_host() if self.network else None
+        self.workers.append(self.pipeline.start(ready=False, host=host))
         return self.workers[-1]
 
     def _take_worker(self):
@@ -199,25 +234,29 @@ class Chaos:
             assert worker.process.poll() is None, f"a worker ended:\n{worker.log()[-3000:]}"
 
 
-def run(seed, faults, messages, folder):
-    deck = [fault for fault, times in MIX.items() for _ in range(times)]
+def run(seed, faults, messages, folder, mix, in_namespaces):
+    host = HUB if in_namespaces else "127.0.0.1"
+    deck = [fault for fault, times in mix.items() for _ in range(times)]
     shuffler, plan = random.Random(seed), []
     while len(plan) < faults:
         plan += shuffler.sample(deck, len(deck))
     plan = ["none", *plan[:faults], "none"]
     measured, loads = defaultdict(list), []
     with (
-        JavaKafka(brokers=3) as brokers,
-        JudgeServer() as judge,
+        Network() if in_namespaces else nullcontext() as network,
+        JavaKafka(brokers=3, host=host) as brokers,
+        JudgeServer(host=host) as judge,
         mixed_pipeline(brokers, folder, judge) as pipeline,
     ):
-        chaos = Chaos(pipeline, judge, seed)
+        chaos = Chaos(pipeline, judge, seed, network)
         for number, fault in enumerate(plan):
             duplicates, seconds = chaos.round(fault, -(-messages // faults))
             measured[fault].append((duplicates, seconds))
             loads.append(os.getloadavg()[0])
             print(f"{number}. {fault}: {duplicates} duplicates, {seconds:.1f} s", file=sys.stderr)
         chaos.finish()
+        dropped = sum(host.dropped for host in network.hosts) if network else 0
+        assert dropped or NETWORK_MIX.keys().isdisjoint(plan), "no fault dropped a packet"
 
     print("| Fault | Times | Duplicates: median (most) | Recovery: median (longest) |")
     print("|---|---|---|---|")
@@ -231,6 +270,7 @@ def run(seed, faults, messages, folder):
     print(
         f"\nSeed {seed}: {faults} faults, {chaos.traffic.sent:,} messages, none lost. "
         f"{chaos.checker.outputs:,} outputs and {chaos.checker.duplicates:,} duplicates. "
+        f"Packets dropped: {dropped:,}. "
         f"Largest worker: {chaos.memory / 1e6:.0f} MB. "
         f"Mean load: {statistics.mean(loads):.1f} on {os.cpu_count()} cores."
     )
@@ -241,16 +281,26 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--faults", type=int, default=50)
     parser.add_argument("--messages", type=int, default=200_000)
+    parser.add_argument("--only", nargs="+", choices=MIX, metavar="FAULT", help="these, in turns")
+    parser.add_argument("--no-network", action="store_true", help="use no network namespaces")
     options = parser.parse_args()
-    if options.faults < 1:
-        parser.error("--faults must be at least 1")
+    mix = dict.fromkeys(options.only, 1) if options.only else MIX
+    if options.no_network:
+        mix = {fault: times for fault, times in mix.items() if fault not in NETWORK_MIX}
+    if options.faults < 1 or not mix:
+        parser.error("there must be at least one fault")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    folder = tempfile.mkdtemp(prefix="evalstream-chaos-")
-    print(f"The workers' logs are in {folder}.", file=sys.stderr)
     try:
-        run(options.seed, options.faults, options.messages, folder)
+        if not options.no_network:
+            class_path()  # Kafka can't be downloaded from inside.
+            move_into_a_namespace("tests.faults.chaos")
+        folder = tempfile.mkdtemp(prefix="evalstream-chaos-")
+        print(f"The workers' logs are in {folder}.", file=sys.stderr)
+        run(options.seed, options.faults, options.messages, folder, mix, not options.no_network)
     except KafkaUnavailable as error:
         sys.exit(f"Can't run Apache Kafka: {error}.")
+    except NetworkUnavailable as error:
+        sys.exit(f"Can't make network faults: {error}. Leave them out with --no-network.")
 
 
 if __name__ == "__main__":

@@ -161,8 +161,18 @@ class JavaKafka:
     `kafka-storage format`.
     """
 
-    def __init__(self, brokers=1, *, port=None, properties=(), listeners=(), format_options=()):
+    def __init__(
+        self,
+        brokers=1,
+        *,
+        host="127.0.0.1",
+        port=None,
+        properties=(),
+        listeners=(),
+        format_options=(),
+    ):
         _jars()
+        self._host = host
         self.nodes = range(brokers)
         self._protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **dict(listeners)}
         self._properties = PROPERTIES | _replication(brokers) | dict(properties)
@@ -176,7 +186,7 @@ class JavaKafka:
         self.bootstrap_servers = ",".join(self.address(node=node) for node in self.nodes)
 
     def address(self, listener="PLAINTEXT", node=0):
-        return f"127.0.0.1:{self._ports[node, listener]}"
+        return f"{self._host}:{self._ports[node, listener]}"
 
     def __enter__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="evalstream-kafka-"))

@@ -67,13 +67,13 @@ class Request:
 
 
 class Server:
-    def __init__(self, respond=DEFAULT, *, port=0, tls=None):
+    def __init__(self, respond=DEFAULT, *, host="127.0.0.1", port=0, tls=None):
         self.respond = respond
         """The reply when nothing is scripted, or a function from a Request to it."""
         self.requests: list[Request] = []
         self.in_flight = 0
         self.most_in_flight = 0
-        self.port = port
+        self.host, self.port = host, port
         self._tls = tls
         self._scripted = deque()
         self._open = threading.Event()
@@ -81,7 +81,7 @@ class Server:
 
     @property
     def origin(self):
-        return f"{'https' if self._tls else 'http'}://127.0.0.1:{self.port}"
+        return f"{'https' if self._tls else 'http'}://{self.host}:{self.port}"
 
     @property
     def url(self):
@@ -108,7 +108,7 @@ class Server:
 
     def start(self):
         """After `stop`, it starts again on the same port."""
-        listener = socket.create_server(("127.0.0.1", self.port), backlog=4096)
+        listener = socket.create_server((self.host, self.port), backlog=4096)
         self.port = listener.getsockname()[1]
         ready = threading.Event()
         self._thread = threading.Thread(

@@ -68,9 +68,10 @@ class Pipeline:
             if exc_info[0] is not None:
                 print(worker.log(), file=sys.stderr)
 
-    def start(self, *, ready=True, command=("-m", "evalstream"), arguments=("worker",)):
+    def start(self, *, ready=True, command=("-m", "evalstream"), arguments=("worker",), host=None):
+        """`host` is one of tests/faults/network.py, in place of this machine."""
         log = self.folder / f"{self.group}-{len(self.workers)}.log"
-        worker = Worker(self.path, log, command, arguments)
+        worker = Worker(self.path, log, command, arguments, host)
         self.workers.append(worker)
         if ready:
             worker.wait_ready()
@@ -116,15 +117,17 @@ class Pipeline:
 
 
 class Worker:
-    def __init__(self, config, log, command, arguments=("worker",)):
-        self.port, self._log = free_port(), log
+    def __init__(self, config, log, command, arguments=("worker",), host=None):
+        self.port, self._log, self.host = free_port(), log, host
+        self._address, enter = (host.address, host.enter) if host else ("127.0.0.1", ())
         environment = os.environ | {
+            "EVALSTREAM_HTTP__HOST": self._address,
             "EVALSTREAM_HTTP__PORT": str(self.port),
             "PYTHONPATH": str(ROOT),
         }
         with open(log, "wb") as output:
             self.process = subprocess.Popen(
-                [sys.executable, *command, *arguments, "-c", str(config)],
+                [*enter, sys.executable, *command, *arguments, "-c", str(config)],
                 env=environment,
                 stdout=output,
                 stderr=output,
@@ -134,7 +137,7 @@ class Worker:
         """The status and the text; status 0 when nothing listens."""
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
-            with opener.open(f"http://127.0.0.1:{self.port}{path}", timeout=30) as reply:
+            with opener.open(f"http://{self._address}:{self.port}{path}", timeout=30) as reply:
                 return reply.status, reply.read().decode()
         except urllib.error.HTTPError as error:
             with error:
