@@ -59,7 +59,7 @@ async def test_past_the_bound_on_open_sessions_the_longest_idle_closes():
     items = [turn("1", "a"), turn("2", "b"), turn("3", "a"), turn("4", "c")]
     sink = await run(items, [Stated()], limits={"open_sessions": 2})
     assert closings(sink)[0] == ("b", 1, "capacity")
-    sink = await run(items, [Stated()], limits={"open_sessions_bytes": 5000})
+    sink = await run(items, [Stated()], limits={"open_sessions_bytes": 9000})
     assert closings(sink)[0] == ("b", 1, "capacity")
 
 

@@ -107,7 +107,8 @@ async def test_no_more_messages_than_the_limit_are_worked_on():
 async def test_large_messages_fill_the_limit_on_bytes_first():
     metric = Gated()
     items = [f'{{"id": "{n}", "query": "q", "response": "{"x" * 100_000}"}}' for n in range(20)]
-    task, _ = start(items, [metric], live=True, limits={"in_flight_bytes": 300_000})
+    task, _ = start(items, [metric], live=True, limits={"in_flight_bytes": 600_000})
+    # Each counts as it came, and again decoded.
     await until(lambda: len(metric.started) >= 3)
     await settle()
     assert len(metric.started) == 3

@@ -1,7 +1,9 @@
 """What the scenarios share: config sections, admin requests, and metrics that misbehave."""
 
 import asyncio
+import ctypes
 import re
+import resource
 import threading
 import time
 from contextlib import suppress
@@ -95,6 +97,9 @@ class Misbehaving(Metric):
             time.sleep(3600)
         elif turn.assistant == "hold the GIL":
             10 ** (10**9)
+        elif turn.assistant == "crash":
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            ctypes.string_at(0)
         elif turn.assistant == "block a thread":
             await asyncio.to_thread(threading.Event().wait)
         elif turn.assistant == "ignore one cancellation":
@@ -105,3 +110,7 @@ class Misbehaving(Metric):
             with suppress(asyncio.CancelledError):
                 await asyncio.sleep(3600)
         return Score.ok(1)
+
+
+class WithNoDeadline(Misbehaving):
+    timeout = None

@@ -3,6 +3,7 @@
 import asyncio
 import json
 
+import pytest
 from confluent_kafka import Producer, TopicPartition
 
 from tests.faults.checker import Checker
@@ -16,6 +17,7 @@ from tests.faults.parts import (
     wait_until_shared,
 )
 from tests.faults.traffic import WHERE
+from tests.support.replays import replay
 from tests.support.topics import create_topic, produce, unique, wait_until
 from tests.support.workers import turn
 
@@ -151,6 +153,31 @@ def test_outputs_too_large_for_their_topics_are_clipped(make_pipeline, broker):
     assert all(result.source.topic == pipeline.batches for result in pipeline.results())
     (letter,) = pipeline.dead_letters()
     assert letter.headers["evalstream.clipped"] == str(len(noise)).encode()
+
+
+@pytest.mark.parametrize("known", [True, False])
+def test_a_result_that_no_clipping_fits_is_a_dead_letter_until_the_limit_is_raised(
+    make_pipeline, broker, known
+):
+    pipeline = make_pipeline(kafka=NEVER_MISSED | {"compression": "none"})
+    results = pipeline.outputs["results"]
+    worker = None if known else pipeline.start()
+    configure_topic(broker, results, "max.message.bytes", "1700")
+    worker = worker or pipeline.start()
+    attributes = {f"key{n}": unique("") for n in range(60)}
+    names = {"session_id": "s" * 900, "assistant_id": "a" * 900}
+    pipeline.send(
+        [turn("clipped", attributes=attributes), turn("too large", **names), turn("last")]
+    )
+    pipeline.wait_for_commit()
+    assert {r.qa_id: r.clipped for r in pipeline.results()} == {"clipped": True, "last": False}
+    (letter,) = pipeline.dead_letters()
+    assert letter.headers["evalstream.reason"] == b"result_too_large"
+    assert worker.metric("dead_letters_total", reason="result_too_large") == 1
+
+    configure_topic(broker, results, "max.message.bytes", "100000")
+    replay(pipeline, "--dead-letters")
+    assert "too large" in {result.qa_id for result in pipeline.results()}
 
 
 def test_a_refused_output_ends_the_worker_and_holds_the_offset(make_pipeline, broker):

@@ -160,3 +160,39 @@ def test_sessions_equal_those_of_evaluate_after_a_kill_a_join_and_new_partitions
 
 def scored(result):
     return json.dumps([result["id"], result["session"], result["scores"]], sort_keys=True)
+
+
+def test_a_successor_with_less_room_closes_sessions_as_it_restores_them(make_pipeline):
+    kafka = NEVER_MISSED | {"partitions": 4}
+    pipeline = make_pipeline(kafka=kafka, batches={"session_idle": 3600}, metrics=["empty"])
+    pipeline.send(turn(n, n, context="汉字" * 5000) for n in range(200))
+    first = pipeline.start()
+    pipeline.wait_for_commit()
+    assert first.stop() == 0
+
+    pipeline.configure(limits={"open_sessions_bytes": 2_000_000})
+    second = pipeline.start()
+    left = second.metric("open_sessions")
+    assert 40 < left < 2_000_000 / 30_000
+    results = pipeline.wait_for_results(400 - left)
+    assert {r.session.closed_by for r in results if r.session} == {"capacity"}
+    pipeline.send({"session_id": str(n), "end_of_session": True} for n in range(200))
+    assert len(pipeline.wait_for_results(400)) == 400
+
+
+def test_skip_also_takes_a_turn_out_of_an_open_session(make_pipeline):
+    kafka = NEVER_MISSED | {"partitions": 1}
+    pipeline = make_pipeline(kafka=kafka, batches={"session_idle": 3600}, metrics=["empty"])
+    pipeline.send(turn(n, "s") for n in range(3))
+    first = pipeline.start()
+    pipeline.wait_for_commit()
+    assert first.stop() == 0
+
+    pipeline.configure(inputs=[pipeline.settings["inputs"][0] | {"skip": ["0:0"]}])
+    second = pipeline.start()
+    pipeline.send([turn(3, "s", end_of_session=True)])
+    (session,) = [result for result in pipeline.wait_for_results(5) if result.session]
+    assert (session.session.turns, session.clipped) == (3, True)
+    assert (
+        second.metric("dead_letters_total", reason="skipped") == len(pipeline.dead_letters()) == 1
+    )

@@ -56,7 +56,7 @@ async def test_a_session_whose_stored_turn_was_cut_says_so(embedded_broker):
     topic = create_topic(embedded_broker, name=changelog_topic("group", "in"))
     with closing(AsyncProducer(kafka_config(embedded_broker), {topic: 10_000})) as producer:
         await producer.connect()
-        store, sink = Changelog("group", producer), Kept()
+        store, sink = Changelog("group", producer, None), Kept()
         options = InputOptions(session_idle=60)
         await Run(
             Engine([Stated()]), Partition(), sink, LIVE, options=options, store=store

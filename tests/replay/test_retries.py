@@ -280,3 +280,21 @@ def test_stops_lose_nothing(deploy, judge):
     assert f"Retries: {12 - paid} finished." in replay(pipeline)
     assert "Retries: 1 finished." in replay(pipeline)
     assert set(statuses(merged(pipeline)).values()) == {"ok"}
+
+
+def test_gathered_turns_are_finished_with_histories_that_their_retries_do_not_repeat(deploy, judge):
+    sections = judged(judge) | {"metrics": ["conversational"]}
+    pipeline = deploy(batches={"session_idle": 3600}, **sections)
+    judge.respond = DOWN
+    pipeline.send(turn(n, "long", f"Answer {n}. " * 50) for n in range(30))
+    work(pipeline)
+    prompts = sorted(request.text for request in judge.requests)
+
+    for respond, code in ((failing("Answer 20."), 1), (Reply(), 0)):
+        judge.respond = respond
+        calls(judge)
+        replay(pipeline, code=code)
+        asked = sorted(request.text for request in judge.requests)
+        assert asked == [text for text in prompts if code or "Answer 20." in text]
+    assert {r.scores["conversational"].status for r in merged(pipeline).values()} == {"ok"}
+    assert max(len(record.value or b"") for record in pipeline.retries()) < 3000

@@ -1,7 +1,8 @@
 """Scoring one made-up turn the way the engine does."""
 
 from evalstream.coroutines import run_at_once
-from evalstream.engine.scoring import lacking, measure
+from evalstream.engine.measuring import measure
+from evalstream.engine.scoring import lacking
 from evalstream.model.turn import Turn
 
 

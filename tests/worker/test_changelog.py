@@ -21,12 +21,14 @@ from evalstream.kafka.inputs import Input
 from evalstream.kafka.ledger import Ledger
 from evalstream.kafka.outputs import Outputs
 from evalstream.kafka.partitions import Partition
+from evalstream.model.stored import DeadLetter
 from evalstream.worker.changelog import Changelog, changelog_topic
 from evalstream.worker.retriever import StreamRetriever
 
 CONFIG = Config(inputs=[{"topic": "turns", "session_idle": 3600}], metrics=["empty"])
 NAME = "turns", 0
 CHANGELOG, RESULTS = changelog_topic("group", "turns"), CONFIG.outputs.results
+LETTERS = CONFIG.outputs.dead_letters
 
 
 class Broker:
@@ -36,7 +38,7 @@ class Broker:
             KafkaRecord(*NAME, offset, b"key", json.dumps(turn).encode(), (), 1000)
             for offset, turn in enumerate(turns)
         ]
-        self.topics = {CHANGELOG: [], RESULTS: []}
+        self.topics = {CHANGELOG: [], RESULTS: [], LETTERS: []}
         self.commit = Commit(0)
 
     def compact(self):
@@ -50,11 +52,11 @@ class Worker:
     def __init__(self, broker):
         self.broker, self.unsent = broker, {topic: deque() for topic in broker.topics}
         self.unconfirmed, self.fetched = deque(), asyncio.Queue()
-        self.table = Changelog("group", self)
         offset = broker.commit.offset
         self.partition = Partition(NAME, Ledger(offset), offset, offset, delivered=-1)
         partitions = SimpleNamespace(all={NAME: self.partition}, revoked=False)
         outputs = Outputs(CONFIG.outputs, self)
+        self.table = Changelog("group", self, outputs)
         inputs = {"turns": Input(CONFIG.inputs[0], CONFIG.limits)}
         source = StreamRetriever(self.stream(), inputs, partitions, outputs)._as_source()
         self.run = Run(assemble(CONFIG).engine(), source, outputs, LIVE, store=self.table)
@@ -66,7 +68,12 @@ class Worker:
     async def start(self):
         self.table.apply("turns", self.broker.topics[CHANGELOG])
         keys = self.table.take_over({NAME: self.broker.commit})[NAME]
-        await self.run.gatherer.restore(keys, NAME, CONFIG.inputs[0])
+        restoring = asyncio.create_task(self.run.gatherer.restore(keys, NAME, CONFIG.inputs[0]))
+        while not restoring.done():
+            await asyncio.sleep(0)
+            for topic in self.unsent if self.unsent[LETTERS] else ():
+                self.store(topic, 100)
+        restoring.result()
         self.note = self.table.note(*self.broker.commit)
         self.task = asyncio.create_task(self.run.complete())
         self.read(0)
@@ -89,7 +96,9 @@ class Worker:
     def store(self, topic, count):
         for _ in range(min(count, len(self.unsent[topic]))):
             write = self.unsent[topic].popleft()
-            self.broker.topics[topic].append(KafkaRecord(topic, 0, 0, write.key, write.value))
+            self.broker.topics[topic].append(
+                KafkaRecord(topic, 0, 0, write.key, write.value, write.headers or ())
+            )
             write.context = "stored"
         # The topics store their writes in any order, and the producer confirms them in its own.
         while self.unconfirmed and self.unconfirmed[0][0].context:
@@ -183,6 +192,7 @@ async def test_a_turn_too_large_for_the_changelog_comes_back_clipped(field):
     for _ in range(0 if large else 12):
         large = {"a": large, "b": large}
     turn = {"id": "1", "session_id": "s", "query": "?", "response": "!", field: large}
+    turn["history"] = [{"role": "user", "content": "Hello."}]
     broker = Broker([turn], limit=3000)
     await (await Worker(broker).start()).finish()
     (stored,) = broker.topics[CHANGELOG]
@@ -190,9 +200,55 @@ async def test_a_turn_too_large_for_the_changelog_comes_back_clipped(field):
     assert (await Worker(broker).start()).run.gatherer.open_sessions == 1
 
 
+def as_release_0_1_clipped_it(value):
+    stored = json.loads(value)
+    stored["conversation"]["steps"][0]["batch"]["history"] = [{}]
+    return json.dumps(stored).encode()
+
+
+async def three_open_turns_and_an_end(spoil, bad):
+    turns = [{"id": str(n), "session_id": "s", "query": "?", "response": "!"} for n in range(4)]
+    broker = Broker([*turns[:3], turns[3] | {"end_of_session": True}])
+    last = broker.turns.pop()
+    await (await Worker(broker).start()).finish()
+    entry = broker.topics[CHANGELOG][bad]
+    broker.topics[CHANGELOG][bad] = KafkaRecord(CHANGELOG, 0, 0, entry.key, spoil(entry.value))
+    return broker, last
+
+
+@pytest.mark.parametrize("bad", [0, 1, 2])
+@pytest.mark.parametrize("spoil", [as_release_0_1_clipped_it, lambda value: value[:50]])
+async def test_a_bad_entry_becomes_a_dead_letter_and_the_rest_of_its_session_goes_on(spoil, bad):
+    broker, last = await three_open_turns_and_an_end(spoil, bad)
+    spoilt = broker.topics[CHANGELOG][bad].value
+    await (await Worker(broker).start()).finish()
+    broker.turns.append(last)
+    await (await Worker(broker).start()).finish()
+
+    (record,) = broker.topics[LETTERS]
+    letter = DeadLetter.parse(record.header_pairs)
+    assert (letter.reason, letter.source.offset) == ("invalid_stored_turn", bad)
+    assert record.value == spoilt
+    result = json.loads(broker.topics[RESULTS][-1].value)
+    assert result["session"]["turns"] == 3
+    assert result["clipped"] or spoil is not as_release_0_1_clipped_it
+    broker.compact()
+    assert broker.topics[CHANGELOG] == []
+
+
+async def test_a_later_versions_entry_is_left_as_it_is():
+    def later(value):
+        return json.dumps(json.loads(value) | {"schema_version": 2}).encode()
+
+    broker, _ = await three_open_turns_and_an_end(later, 1)
+    with pytest.raises(ValueError):
+        await Worker(broker).start()
+    assert not broker.topics[LETTERS]
+
+
 def test_after_a_reset_of_offsets_every_writers_earlier_turns_count():
     keys = ["turns:0:1:0:aa", "turns:0:2:0:bb"]
-    table = Changelog("group", None)
+    table = Changelog("group", None, None)
     table.apply("turns", [KafkaRecord("", 0, 0, key.encode(), b"{}") for key in keys])
     assert table.take_over({NAME: Commit(3)}) == {NAME: keys}
 
@@ -200,13 +256,13 @@ def test_after_a_reset_of_offsets_every_writers_earlier_turns_count():
 def test_the_note_stays_far_below_what_a_broker_takes():
     note = ""
     for _ in range(500):
-        note = Changelog("group", None).note(2**63 - 1, note)
+        note = Changelog("group", None, None).note(2**63 - 1, note)
     assert len(note) < 1024
 
 
 @pytest.mark.parametrize("key", [None, b"\xff", b"other", b"turns:1:0:0:aa", b"other:0:0:0:aa"])
 def test_a_record_that_no_worker_wrote_is_refused(key):
-    table = Changelog("group", None)
+    table = Changelog("group", None, None)
     with pytest.raises(ValueError):
         table.apply("turns", [KafkaRecord("", 0, 0, key, b"{}")])
 

@@ -4,9 +4,10 @@ import asyncio
 import random
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from time import monotonic
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from evalstream.calls.breaker import LONGEST_PAUSE, Breaker
 from evalstream.calls.failure import AttemptError, Remedy
@@ -25,6 +26,16 @@ MOST_RECONNECTS = 200
 
 # Failures that say the service is down, whatever was asked.
 _OUTAGES = {"unreachable", "timeout", "rate_limited", "unauthorized"}
+
+
+class AttemptWatcher(Protocol):
+    async def before_attempt(self) -> None: ...
+
+    def after_attempt(self) -> None: ...
+
+
+attempt_watcher: ContextVar[AttemptWatcher | None] = ContextVar("attempt_watcher", default=None)
+"""Set by a run, which calls a judge only through a metric's own code, and so can't pass it in."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,8 +110,14 @@ class Caller:
                     try:
                         return await self._attempt(attempt, progress)
                     except CallError as error:
-                        if not await self._prepare_repeat(error, progress):
-                            self._tell_breaker(error, progress.started_at or 0.0, probe)
+                        again = False
+                        try:
+                            again = await self._prepare_repeat(error, progress)
+                        finally:
+                            # A call that is given up during its pause has failed all the same.
+                            if not again:
+                                self._tell_breaker(error, progress.started_at or 0.0, probe)
+                        if not again:
                             raise
             finally:
                 self._starved.discard(asyncio.current_task())
@@ -117,10 +134,16 @@ class Caller:
         """Wait out a Retry-After, then for a place in the rate."""
         if (quiet := max(at_least, self._quiet_until - monotonic())) > 0:
             await asyncio.sleep(quiet)
-        if (paced := self._pace.reserve(1) if self._pace else 0.0) > 0:
-            await asyncio.sleep(paced)
+        if self._pace and (paced := self._pace.reserve(1)) > 0:
+            try:
+                await asyncio.sleep(paced)
+            except asyncio.CancelledError:
+                self._pace.correct(-1)  # Later calls must not wait for one that is never made.
+                raise
 
     async def _attempt(self, attempt: Callable[[], Awaitable[T]], progress: _Progress) -> T:
+        if watcher := attempt_watcher.get():
+            await watcher.before_attempt()
         sent_at = monotonic()
         if progress.started_at is None:
             progress.started_at = sent_at
@@ -134,6 +157,8 @@ class Caller:
             raise CallError("timeout", detail) from None
         finally:
             progress.seconds_left -= monotonic() - sent_at
+            if watcher:
+                watcher.after_attempt()
         self.breaker.answered()
         self._starved.discard(asyncio.current_task())
         if not self._starved:

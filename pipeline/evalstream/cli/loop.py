@@ -14,6 +14,8 @@ def run(work: Coroutine[Any, Any, T]) -> T:
     # At its default pace, the collector walks the thousands of messages in flight too often.
     gc.freeze()
     gc.set_threshold(20_000, 10, 10)
+    # How long a thread at work on a large text keeps the loop waiting, after each system call.
+    sys.setswitchinterval(0.001)
     if sys.platform == "win32":
         return asyncio.run(work)
     import resource

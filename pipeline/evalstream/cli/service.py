@@ -1,6 +1,7 @@
 """Running a process that works until it is told to stop, such as the worker."""
 
 import asyncio
+import faulthandler
 import logging
 import os
 import signal
@@ -37,6 +38,7 @@ def stop_signals() -> list[signal.Signals]:
 def run_service(build: Callable[[], Service], log_level: str, log_format: str) -> None:
     """`build` is called once logging has started, so that its errors have the log's format."""
     logs.start_logging(log_level, log_format)
+    faulthandler.enable(file=2)  # A crash in native code prints every thread's stack.
     try:
         loop.run(_work(build()))
     except EvalstreamError as error:

@@ -1,5 +1,6 @@
 """The config file's keys."""
 
+import re
 from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, PositiveInt, field_validator, model_validator
@@ -18,6 +19,17 @@ _TOPIC = r"^[a-zA-Z0-9._-]{1,249}$"
 
 class InputConfig(InputOptions, ReadOptions):
     topic: str = Field(pattern=_TOPIC)
+    skip: list[str] = Field(default_factory=list, max_length=10_000)
+    """Messages to turn into dead letters unread, each as `"partition:offset"`."""
+
+    @field_validator("skip")
+    @classmethod
+    def _places(cls, places: list[str]) -> list[str]:
+        found = [re.fullmatch(r"\s*([0-9]{1,9}):([0-9]{1,19})\s*", place) for place in places]
+        if not all(found):
+            # Without the quotes, YAML reads 1:17 as the number 77.
+            raise ValueError('each must be "partition:offset" in quotes, such as "0:17"')
+        return [f"{int(match[1])}:{int(match[2])}" for match in found if match]
 
 
 class OutputsConfig(Settings):

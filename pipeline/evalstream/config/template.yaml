@@ -44,6 +44,7 @@ metrics:
 #>   base_url: http://localhost:11434/v1
 #>   model: llama3.1
 #>   api_key: "${JUDGE_KEY}"
+#>   max_wait: 10             # then a result goes out without it; run `replay --follow`
 #>   budget: {tokens: 1000000, period: 3600}
 
 #> runners:

@@ -11,7 +11,7 @@ from evalstream.model.settings import WorkLimits
 from evalstream.model.work import Delivery
 
 # What a job takes in memory beyond its text, so that many tiny turns can't pass for one message.
-_JOB_BYTES = 4096
+_JOB_BYTES = 8192
 
 
 @dataclass(slots=True)
@@ -49,8 +49,8 @@ class Capacity:
     def __init__(self, limits: WorkLimits) -> None:
         self.admitted = 0
         """Every claim so far."""
-        self.claims = 0
-        """Those that aren't released yet."""
+        self._open: dict[int, Claim] = {}
+        """Those that aren't released yet, by number."""
         self.slots_taken = 0
         self._bytes = 0
         self._most_slots, self._most_bytes = limits.in_flight, limits.in_flight_bytes
@@ -59,11 +59,19 @@ class Capacity:
         self._freed = asyncio.Event()
 
     @property
+    def claims(self) -> int:
+        return len(self._open)
+
+    @property
+    def oldest(self) -> Claim | None:
+        return next(iter(self._open.values()), None)
+
+    @property
     def full(self) -> bool:
         return (
             self.slots_taken >= self._most_slots
             or self._bytes >= self._most_bytes
-            or self.claims >= self._most_claims
+            or len(self._open) >= self._most_claims
         )
 
     async def until_room(self) -> None:
@@ -77,10 +85,15 @@ class Capacity:
     def claim(self, delivery: Delivery | None, size: int) -> Claim:
         """Never refused, since a message's size is known only once it has been read."""
         self.admitted += 1
-        self.claims += 1
         self.slots_taken += 1
         self._bytes += size
-        return Claim(delivery, size, self.admitted)
+        claim = self._open[self.admitted] = Claim(delivery, size, self.admitted)
+        return claim
+
+    def grow(self, claim: Claim, size: int) -> None:
+        """For what its work has added to it, such as a runner's answer."""
+        claim.size += size
+        self._bytes += size
 
     def add_job(self, claim: Claim) -> None:
         claim.jobs += 1
@@ -114,7 +127,7 @@ class Capacity:
             self._unblock(claim)
 
     def release(self, claim: Claim) -> None:
-        self.claims -= 1
+        del self._open[claim.number]
         self._bytes -= claim.size
         self._free_slot(claim)
 

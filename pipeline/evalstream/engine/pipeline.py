@@ -10,21 +10,33 @@ import time
 from collections.abc import Coroutine, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from sys import getsizeof
 from typing import Any
 
 from evalstream.coroutines import Lockstep, enter_task
 from evalstream.engine import records
 from evalstream.engine.capacity import Capacity, Claim
+from evalstream.engine.dispatch import Dispatcher
 from evalstream.engine.engine import Engine
 from evalstream.engine.order import Order
 from evalstream.engine.ports import Confirmation, Mode, Sink
+from evalstream.engine.privacy import Masker
 from evalstream.engine.scoring import Scorer, sampled
 from evalstream.engine.sessions import GatheredSession, Gatherer
 from evalstream.engine.settling import Settler
 from evalstream.engine.shadows import Shadows
+from evalstream.engine.threads import Aside
 from evalstream.engine.tournaments import Entrants, answered
 from evalstream.engine.transcript import Transcript
-from evalstream.model.conversation import Batch, Item, LoneTurn, StreamedBatch, metadata_of
+from evalstream.model.conversation import (
+    Batch,
+    ChatMessage,
+    Item,
+    LoneTurn,
+    StreamedBatch,
+    metadata_of,
+)
+from evalstream.model.footprint import of_batch
 from evalstream.model.result import ClosedBy, Result
 from evalstream.model.settings import InputOptions
 from evalstream.model.stored import Retry
@@ -45,50 +57,50 @@ class Pipeline:
         sink: Sink,
         gatherer: Gatherer,
         capacity: Capacity,
+        dispatcher: Dispatcher,
         settler: Settler,
         tasks: asyncio.TaskGroup,
     ) -> None:
-        self._runners, self._privacy = engine.runners, engine.privacy
-        self._observer = engine.observer
+        self._runners, self._observer = engine.runners, engine.observer
+        self._repeats_context = engine.privacy.include_context
         self._sink, self._gatherer, self._capacity = sink, gatherer, capacity
-        self._settler, self._tasks = settler, tasks
+        self._dispatcher, self._settler, self._tasks = dispatcher, settler, tasks
         self._lockstep = Lockstep(tasks)
-        self._scorer = Scorer(engine.metrics, engine.privacy, engine.observer, mode)
+        aside = Aside()
+        self._masker = masker = Masker(engine.privacy, aside)
+        self._scorer = Scorer(engine.metrics, masker, engine.observer, mode, dispatcher, aside)
         self._gathers_always = mode.gather_always and self._scorer.scores_sessions
         self._answer_order, self._result_order = Order(), Order()
-        self._runner_calls_ended = 0
 
         self._shadows: Shadows | None = None
         self.entrants: Entrants | None = None
         if engine.shadows:
+            most_bytes = engine.limits.in_flight_bytes // len(engine.shadows)
             self._shadows = Shadows(
-                engine.shadows, engine.privacy, engine.observer, may_skip=mode.skip_slow_shadows
+                engine.shadows, masker, engine.observer, most_bytes, may_skip=mode.skip_slow_shadows
             )
         elif self._scorer.scores_tournaments:
-            self.entrants = Entrants(engine.limits.open_sessions)
-
-    @property
-    def calls_ended(self) -> int:
-        return self._runner_calls_ended + self._scorer.calls_ended
+            self.entrants = Entrants(engine.limits)
 
     # What a message sets off.
 
     async def start_message(self, delivery: Delivery, options: InputOptions) -> None:
         """Start a message's jobs. It goes to the settler when the last of them has ended."""
-        claim = self._capacity.claim(delivery, delivery.size)
+        claim = self._capacity.claim(delivery, delivery.footprint())
         if delivery.retry is not None:
             await self._start_retry(claim, delivery.retry)
         for index, item in enumerate(delivery.items):
             if index and index % _TURNS_BETWEEN_PAUSES == 0:
                 await asyncio.sleep(0)
             session = _work_for(item, delivery, options)
+            session.arrival = claim.number
             if options.sample < 1 and not sampled(session.key, options.sample):
                 continue
             if not isinstance(item, StreamedBatch):
                 await self._start_whole(claim, session, _known_scores(delivery.known, session))
             elif _is_bare_end_marker(item.batch):
                 if ended := self._gatherer.end(session, delivery.partition):
-                    self._start(claim, self._gathered_session(claim, ended))
+                    self._start_closed(claim, ended)
             elif (self._gathers_always or options.session_idle) and _has_session(item):
                 self._start_gathered(claim, session, delivery, index)
             else:
@@ -98,12 +110,12 @@ class Pipeline:
 
     def start_session(self, gathered: GatheredSession) -> None:
         """Score a session that no message closed, such as one that went idle."""
-        claim = self._capacity.claim(None, gathered.size)
-        self._start(claim, self._gathered_session(claim, gathered))
+        claim = self._capacity.claim(None, 0)
+        self._start_closed(claim, gathered)
         self._end_job(claim)
 
     def start_tournament(self, contestants: Sequence[SessionWork]) -> None:
-        claim = self._capacity.claim(None, 0)
+        claim = self._capacity.claim(None, sum(each.footprint() for each in contestants))
         self._start(claim, self._tournament(contestants, {}))
         self._end_job(claim)
 
@@ -113,18 +125,25 @@ class Pipeline:
         key = self._gatherer.store.new_key(delivery, index)
         earlier, gathered = self._gatherer.add(session, key, delivery)
         if earlier is not None:
-            self._start(claim, self._gathered_session(claim, earlier))
+            self._start_closed(claim, earlier)
         # Turns that only share a fallback id are not one conversation, so they have no history.
         transcript = gathered.transcript if session.key == session.metadata.session_id else None
         turn = self._turn(claim, session, session.turns[0], transcript, store_as=(gathered, key))
         self._start(claim, turn)
         if gathered.closed_by is not None:
-            self._start(claim, self._gathered_session(claim, gathered))
+            self._start_closed(claim, gathered)
+
+    def _start_closed(self, claim: Claim, gathered: GatheredSession) -> None:
+        # It no longer counts as open. Its turns stay in the store, and are decoded beside that.
+        self._capacity.grow(claim, 2 * gathered.held)
+        self._start(claim, self._gathered_session(claim, gathered))
 
     async def _start_whole(
         self, claim: Claim, session: SessionWork, known: Scores, closed_by: ClosedBy = "complete"
     ) -> None:
         transcript = Transcript()
+        if self._repeats_context:
+            self._capacity.grow(claim, getsizeof(session.metadata.context) * len(session.turns))
         for number, work in enumerate(session.turns, 1):
             self._start(claim, self._turn(claim, session, work, transcript, alone=False))
             if number % _TURNS_BETWEEN_PAUSES == 0:
@@ -133,6 +152,8 @@ class Pipeline:
 
     async def _start_retry(self, claim: Claim, retry: Retry) -> None:
         sessions = [SessionWork.from_stored(stored) for stored in retry.conversations]
+        for session in sessions:
+            session.arrival = claim.number
         first = sessions[0]
         first.attempt = retry.attempts + 1
         for work in first.turns:
@@ -184,7 +205,7 @@ class Pipeline:
             if transcript is not None:
                 history = transcript.before(work.batch)
             if runner is not None:
-                await self._answer(runner, work, Turn.of(session.metadata, work.batch, history))
+                await self._answer(claim, session, work, history)
             if transcript is not None:
                 transcript.add(work.batch)
             self._answer_order.leave(answering)
@@ -197,7 +218,7 @@ class Pipeline:
         if not work.written:
             work.scores = await self._scorer.turn(session, work, turn, stale)
         await self._lockstep.next_stage()
-        result = self._privacy.publishable(records.turn_result(session, work), turn.context)
+        result = await self._masker.publishable(records.turn_result(session, work), turn.context)
 
         # 3. Write, after the session's earlier results.
         await self._lockstep.next_stage()
@@ -208,31 +229,44 @@ class Pipeline:
             if store_as is not None:
                 self._settler.wrote(self._gatherer.keep(*store_as, session))
             if alone and (work.failed or session.attempt > 1):
-                self._write_retry(result, [_detached(session, turn)], finished=not work.failed)
+                retry = records.retry_of(result, [_detached(session, turn)], not work.failed)
+                self._write_retry(store_as[0].shortened(retry) if store_as else retry)
 
             # 4. Follow up: hand the turn to the shadows, or enter it for a tournament.
             if alone and (self._shadows or self.entrants):
                 self._follow_up(claim, _detached(session, turn), stale=stale, whole=False)
         self._result_order.leave(place)
 
-    async def _answer(self, runner_name: str, work: TurnWork, turn: Turn) -> None:
+    async def _answer(
+        self,
+        claim: Claim | None,
+        session: SessionWork,
+        work: TurnWork,
+        history: list[ChatMessage] | None,
+    ) -> None:
         """Fill in the answer, if it is missing."""
-        runner = self._runners.get(runner_name)
+        runner = self._runners.get(session.options.runner or "")
+        asked, turn = work.batch, Turn.of(session.metadata, work.batch, history)
         if runner is None or turn.answered or (work.runner_call and work.runner_call.success):
             return
         await enter_task()
-        batch, work.runner_call = await runner.answer(
-            work.batch,
-            turn.session_id,
-            context=turn.context,
-            system_prompt=turn.system_prompt,
-            history=turn.history,
-            attributes=turn.attributes,
+        ticket = self._dispatcher.runner_ticket(session.arrival, self._scorer.in_sample(session))
+        batch, work.runner_call = await ticket.run(
+            runner.answer(
+                asked,
+                turn.session_id,
+                context=turn.context,
+                system_prompt=turn.system_prompt,
+                history=turn.history,
+                attributes=turn.attributes,
+            )
         )
         # The turn stays the one that was asked, whatever else the runner changed.
         work.batch = batch.model_copy(update={"qa_id": turn.qa_id, "query": turn.query})
         work.scores = {}
-        self._runner_calls_ended += 1
+        if claim is not None:
+            self._capacity.grow(claim, max(0, of_batch(work.batch) - of_batch(asked)))
+        self._dispatcher.call_ended(session.arrival)
         self._observer.runner_called(work.runner_call)
 
     async def _whole_session(
@@ -254,12 +288,16 @@ class Pipeline:
         # Turns that only share a fallback id have queues of their own, and may still be running.
         if all_stored := self._gatherer.until_stored(gathered):
             await self._wait_for(all_stored, claim, then_calls=True)
-        session = self._gatherer.load(gathered)
-        # A session is at least `session_idle` old by the time it closes.
-        max_age, idle = session.options.max_age, session.options.session_idle or 0
-        stale = max_age is not None and _older(session.event_time, max_age + idle)
-        known = _known_scores(gathered.known, session)
-        await self._score_session(session, known, gathered.closed_by or "idle", stale)
+        session, rejections = self._gatherer.load(gathered)
+        self._settler.wrote(rejections)
+        if session is not None:
+            session.arrival = claim.number
+            self._capacity.grow(claim, max(0, session.footprint() - gathered.held))
+            # A session is at least `session_idle` old by the time it closes.
+            max_age, idle = session.options.max_age, session.options.session_idle or 0
+            stale = max_age is not None and _older(session.event_time, max_age + idle)
+            known = _known_scores(gathered.known, session)
+            await self._score_session(session, known, gathered.closed_by or "idle", stale)
         claim.closed = [*claim.closed, gathered.stored_keys]
         self._result_order.leave(place)
 
@@ -271,27 +309,25 @@ class Pipeline:
         distinct = replace(session, turns=list(latest.values()))
         scores = await self._scorer.session(distinct, known, stale)
         result = records.session_result(distinct, scores, closed_by)
-        self._write(self._privacy.publishable(result, session.metadata.context), stale)
+        self._write(await self._masker.publishable(result, session.metadata.context), stale)
         if has_error(scores) or any(work.failed for work in session.turns):
-            self._write_retry(result, [session])
+            self._write_retry(records.retry_of(result, [session]))
 
     async def _tournament(self, contestants: Sequence[SessionWork], known: Scores) -> None:
         scores = await self._scorer.tournament(contestants, known)
         first = contestants[0]
         context = Turn.of(first.metadata, first.turns[0].batch).context
         result = records.tournament_result(contestants, scores)
-        self._write(self._privacy.publishable(result, context), stale=False)
+        self._write(await self._masker.publishable(result, context), stale=False)
         if has_error(scores):
-            self._write_retry(result, contestants)
+            self._write_retry(records.retry_of(result, contestants))
 
     def _write(self, result: Result, stale: bool) -> None:
         self._settler.wrote(self._sink.write(result))
         self._settler.add((result, stale))
 
-    def _write_retry(
-        self, result: Result, sessions: Sequence[SessionWork], finished: bool = False
-    ) -> None:
-        self._settler.wrote(self._sink.retry(records.retry_of(result, sessions, finished)))
+    def _write_retry(self, retry: Retry) -> None:
+        self._settler.wrote(self._sink.retry(retry))
 
     def _follow_up(
         self, claim: Claim | None, session: SessionWork, *, stale: bool, whole: bool
@@ -299,7 +335,7 @@ class Pipeline:
         if claim is None or session.attempt > 1:
             return  # A shadow has no shadows of its own, and a retry has been followed up before.
         if self.entrants is not None:
-            self.entrants.enter(claim.number, session)
+            self.entrants.enter(session)
         elif self._shadows and (
             candidates := self._shadows.begin(session, stale=stale, whole=whole)
         ):
@@ -338,7 +374,7 @@ class Pipeline:
             for job in jobs:
                 job.close()  # One that was cancelled before it began would warn of that.
         for session in candidates:
-            shadows.end(session)
+            shadows.end(production, session)
         contestants = [each for each in (production, *candidates) if answered(each)]
         if self._scorer.scores_tournaments and len(contestants) > 1:
             await run(self._tournament(contestants, {}))

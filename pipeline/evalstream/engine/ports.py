@@ -1,14 +1,18 @@
 """What the engine needs from the world around it."""
 
 import asyncio
+import logging
 from collections.abc import AsyncGenerator, Coroutine, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from evalstream.errors import UnreadableError
 from evalstream.model.conversation import Attributes
 from evalstream.model.result import Result, RunnerCall
 from evalstream.model.stored import Retry
 from evalstream.model.work import Delivery
+
+log = logging.getLogger("evalstream")
 
 Disposition = Literal["scored", "filtered", "dead_letter"]
 """What became of a message."""
@@ -76,6 +80,11 @@ class TurnStore:
     def get(self, key: str) -> bytes:
         return self._turns[key]
 
+    def reject(self, key: str, error: UnreadableError) -> Confirmation:
+        """Set aside a turn that can't be used. It is still to be dropped."""
+        log.warning("A turn is left out of its session: %s", error.detail)
+        return None
+
     def drop(self, keys: Sequence[str]) -> None:
         """Forget a session whose result is safe."""
         for key in keys:
@@ -115,6 +124,8 @@ class Mode:
     """Skip a shadow that has fallen behind, rather than slow production down to its pace."""
     retry_skips: Mapping[str, str] = field(default_factory=dict)
     """Skip codes to report as errors, so that those scores are tried again, with their details."""
+    defer_slow_judges: bool = False
+    """Stop waiting for a judge at its `max_wait`. Only for a sink whose retries are finished."""
     dry_run: bool = False
     """Call no metric. A score that would be computed is withheld."""
 
@@ -123,3 +134,4 @@ FINITE = Mode(gather_always=True)
 """For a source that ends, such as a file."""
 LIVE = Mode(close_when_quiet=True, skip_slow_shadows=True)
 """For a source that may never end, such as a topic."""
+WORKER = replace(LIVE, defer_slow_judges=True)

@@ -92,14 +92,18 @@ def tournament_result(contestants: Sequence[SessionWork], scores: Scores) -> Res
 
 
 def retry_of(result: Result, sessions: Sequence[SessionWork], finished: bool = False) -> Retry:
-    return Retry.model_construct(
-        id=result.id,
-        kind=result.kind,
-        conversations=[session.to_stored() for session in sessions],
-        scores={} if result.kind == "turn" else result.scores,
-        closed_by=result.session.closed_by if result.session else None,
-        source=result.source,
-        attempts=sessions[0].attempt,
-        failed_at=datetime.now(UTC),
-        finished=finished,
-    )
+    fields = {
+        "schema_version": 1,
+        "id": result.id,
+        "kind": result.kind,
+        "conversations": [session.to_stored() for session in sessions],
+        "outline": [],
+        "scores": {} if result.kind == "turn" else result.scores,
+        "closed_by": result.session.closed_by if result.session else None,
+        "source": result.source,
+        "attempts": sessions[0].attempt,
+        "failed_at": datetime.now(UTC),
+        "finished": finished,
+        "earlier_history": None,
+    }
+    return unchecked(Retry, fields)

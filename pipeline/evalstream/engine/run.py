@@ -1,11 +1,13 @@
 """One pass over a source: taking messages in as the limits allow, and closing sessions."""
 
 import asyncio
+import math
 from collections.abc import Callable
 from contextlib import aclosing
 from functools import partial
 
-from evalstream.engine.capacity import Capacity
+from evalstream.engine.capacity import Capacity, Claim
+from evalstream.engine.dispatch import Dispatcher
 from evalstream.engine.engine import Engine
 from evalstream.engine.pipeline import Pipeline
 from evalstream.engine.ports import Mode, Sink, Source, TurnStore
@@ -17,6 +19,7 @@ from evalstream.model.settings import InputOptions
 # Messages that never wait are scored inside intake, which lets other tasks run this often.
 _MESSAGES_BETWEEN_PAUSES = 32
 _QUIET_CHECK_SECONDS = 0.25
+_WIND_DOWN_CHECK_SECONDS = 0.05
 
 
 class Run:
@@ -40,12 +43,20 @@ class Run:
         if engine.shadows and mode.skip_slow_shadows:
             self._shadow_waits = ShadowWaits(limits.window // 4)
         self.capacity = Capacity(limits)
+        self._dispatcher = Dispatcher(engine.metrics, mode.defer_slow_judges)
         self.gatherer = Gatherer(limits, store)
         self.settler = Settler(
             source, store, self.capacity, engine.observer, self._shadow_waits, self._tasks
         )
         self.pipeline = Pipeline(
-            engine, mode, sink, self.gatherer, self.capacity, self.settler, self._tasks
+            engine,
+            mode,
+            sink,
+            self.gatherer,
+            self.capacity,
+            self._dispatcher,
+            self.settler,
+            self._tasks,
         )
 
     async def complete(self) -> None:
@@ -74,10 +85,39 @@ class Run:
         finally:
             await self._engine.aclose()
 
+    async def wind_down(self) -> None:
+        """For a run whose source has been stopped: drop the work that is still waiting for its
+        first call, and return once all that came before it is settled. Then cancel `complete`."""
+        # What has only just been read gets a moment to find a free slot.
+        await asyncio.sleep(_WIND_DOWN_CHECK_SECONDS)
+        self._dispatcher.stop()
+        while True:
+            await asyncio.sleep(_WIND_DOWN_CHECK_SECONDS)
+            oldest = self.capacity.oldest
+            first = min(oldest.number if oldest else math.inf, self.settler.first_shadowed)
+            if first >= self._dispatcher.first_withdrawn:
+                return
+
+    def held_up_by(self) -> Claim | None:
+        """The oldest work, if it has got no closer to its end since this was last asked."""
+        oldest = self.capacity.oldest
+        stuck = oldest and self._dispatcher.holds_up(oldest.number, self.capacity.admitted)
+        return oldest if stuck else None
+
+    async def close_due_sessions(self, on_each: Callable[[], None] = lambda: None) -> None:
+        """Score the restored sessions that are over, or that the limits have no room for.
+        `complete` must be running."""
+
+        def close_next() -> GatheredSession | None:
+            on_each()
+            return self.gatherer.due(None)
+
+        await self._close_sessions(close_next)
+
     async def _intake(self) -> Exception | None:
         """Gives the source's failure, if it has one."""
         capacity, gatherer, pipeline = self.capacity, self.gatherer, self.pipeline
-        await self._close_sessions(partial(gatherer.due, None))
+        await self.close_due_sessions()
         async with aclosing(self._source.read(self._read_ahead)) as deliveries:
             while True:
                 try:

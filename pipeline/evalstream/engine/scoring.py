@@ -1,31 +1,30 @@
-"""Calling the metrics on a turn, a session or a tournament. Whatever they do ends as a score."""
+"""Which metrics are called on a turn, a session or a tournament, and where each call runs."""
 
 import asyncio
 import hashlib
-import inspect
 import logging
 from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
-from evalstream.coroutines import WouldWaitError, enter_task, run_at_once
+from evalstream.coroutines import WouldWaitError, enter_task
+from evalstream.engine.dispatch import Dispatcher, Ticket, close_all
+from evalstream.engine.measuring import failure, measure, measure_at_once, named_in_stack
 from evalstream.engine.ports import Mode, Observer
-from evalstream.engine.privacy import Privacy
-from evalstream.engine.threads import Threads
+from evalstream.engine.privacy import Masker
+from evalstream.engine.threads import LARGE_TEXT, Aside
 from evalstream.engine.transcript import turns_of
-from evalstream.errors import CodedError
+from evalstream.errors import CallError
 from evalstream.metrics.base import Metric
+from evalstream.model.footprint import footprint
 from evalstream.model.result import Score, unchecked
-from evalstream.model.text import mend, one_line
 from evalstream.model.turn import Turn
 from evalstream.model.work import WITHHELD, Scores, SessionWork, TurnWork
 
 log = logging.getLogger("evalstream")
 
 _MetricCall = tuple[Metric, Callable[..., Any], tuple[Any, ...]]
-"""A metric, one of its methods, and the arguments."""
+"""A metric, one of its methods, and the arguments. The first of those is the turn or turns."""
 
 _PENDING = Score.error("unfinished")
 
@@ -34,34 +33,49 @@ class Scorer:
     """Keeps the scores that it is given, and computes only those that are missing."""
 
     def __init__(
-        self, metrics: Sequence[Metric], privacy: Privacy, observer: Observer, mode: Mode
+        self,
+        metrics: Sequence[Metric],
+        masker: Masker,
+        observer: Observer,
+        mode: Mode,
+        dispatcher: Dispatcher,
+        aside: Aside,
     ) -> None:
-        self.calls_ended = 0
         self._turn_metrics = [metric for metric in metrics if metric.scope == "turn"]
         self._session_metrics = [metric for metric in metrics if metric.scope != "tournament"]
         self._tournament_metrics = [metric for metric in metrics if metric.scope == "tournament"]
         self.scores_sessions = bool(self._session_metrics)
         self.scores_tournaments = bool(self._tournament_metrics)
-        self._instant = {metric.name for metric in metrics if _declares_instant(metric)}
-        self._privacy = privacy
-        self._observer = observer
-        self._mode = mode
+        # A judged metric's text may have to be masked first, which is not done in place.
+        self._instant = {m.name for m in metrics if _declares_instant(m) and not m.judged}
+        self._built_in = {m.name for m in metrics if type(m).__module__.startswith("evalstream.")}
+        self._masker, self._observer, self._mode = masker, observer, mode
+        self._dispatcher, self._aside = dispatcher, aside
 
     async def turn(self, session: SessionWork, work: TurnWork, turn: Turn, stale: bool) -> Scores:
         known, unanswered = work.scores, work.runner_failed
         scores = known.copy()
         slow: list[_MetricCall] = []
+        large: list[_MetricCall] | None = [] if _is_large(turn) else None
         for metric in self._turn_metrics:
-            if known and _is_final(known.get(metric.name)):
+            name = metric.name
+            if known and _is_final(known.get(name)):
                 continue
             unscored = skipped(metric, "runner_failed") if unanswered else lacking(metric, turn)
             if unscored := unscored or self._declined(metric, session, stale):
-                scores[metric.name] = unscored
+                scores[name] = unscored
+            elif large is not None and name in self._instant and name in self._built_in:
+                # Only our own metrics are known to be safe in a thread.
+                scores[name] = _PENDING
+                large.append((metric, metric.score, (turn,)))
             else:
-                shown = self._privacy.turn_for(metric, turn)
-                self._begin((metric, metric.score, (shown,)), scores, slow)
+                self._begin(session, (metric, metric.score, (turn,)), scores, slow)
+        if large:
+            for name, score, seconds in await self._aside.call(_measure_each, large):
+                self._record(name, score, seconds, scores)
+            self._dispatcher.call_ended(session.arrival)
         if slow:
-            await self._finish(slow, scores)
+            await self._finish(session, slow, scores)
         return scores
 
     async def session(self, session: SessionWork, known: Scores, stale: bool) -> Scores:
@@ -79,21 +93,21 @@ class Scorer:
                 scores[name] = withheld or skipped(metric, "no_turns")
             elif metric.scope == "turn":
                 # Never taken from `known`: a mean is free, and its turns may have changed.
-                scores[name] = await self._mean(metric, turns, of_turns)
+                scores[name] = await self._mean(session, metric, turns, of_turns)
             elif unanswered:
                 scores[name] = skipped(metric, "runner_failed")
             elif declined := self._declined(metric, session, stale):
                 scores[name] = declined
             else:
-                shown = self._shown(metric, turns)
-                self._begin((metric, metric.score_session, (shown, [])), scores, slow)
+                self._begin(session, (metric, metric.score_session, (turns, [])), scores, slow)
         if slow:
-            await self._finish(slow, scores)
+            await self._finish(session, slow, scores)
         return scores
 
     async def tournament(self, contestants: Sequence[SessionWork], known: Scores) -> Scores:
-        scores = known.copy()
+        scores, last = known.copy(), contestants[-1]
         slow: list[_MetricCall] = []
+        turns = [turns_of(each) for each in contestants]
         metric: Any
         for metric in self._tournament_metrics:
             if _is_final(known.get(metric.name)):
@@ -101,11 +115,14 @@ class Scorer:
             if declined := self._declined(metric, contestants[0], stale=False):
                 scores[metric.name] = declined
             else:
-                shown = [self._shown(metric, turns_of(each)) for each in contestants]
-                self._begin((metric, metric.play, (shown,)), scores, slow)
+                self._begin(last, (metric, metric.play, (turns,)), scores, slow)
         if slow:
-            await self._finish(slow, scores)
+            await self._finish(last, slow, scores)
         return scores
+
+    def in_sample(self, session: SessionWork) -> list[Metric]:
+        """The metrics whose sample takes in this session's turns."""
+        return [metric for metric in self._turn_metrics if sampled(session.key, metric.sample)]
 
     def _declined(self, metric: Metric, session: SessionWork, stale: bool) -> Score | None:
         """The score of a metric that could be called, but isn't to be."""
@@ -115,53 +132,104 @@ class Scorer:
             return skipped(metric, "stale")
         return skipped(metric, WITHHELD) if self._mode.dry_run else None
 
-    def _shown(self, metric: Metric, turns: list[Turn]) -> list[Turn]:
-        return [self._privacy.turn_for(metric, turn) for turn in turns]
-
-    async def _mean(self, metric: Metric, turns: list[Turn], scores: list[Score]) -> Score:
+    async def _mean(
+        self, session: SessionWork, metric: Metric, turns: list[Turn], scores: list[Score]
+    ) -> Score:
         """Not timed, or it would hide how long the metric's real calls take."""
         if type(metric).score_session is Metric.score_session:
-            return _measure_at_once(metric, metric.score_session, (turns, scores))
+            return measure_at_once(metric, metric.score_session, (turns, scores))
         await enter_task()
-        return await measure(metric, metric.score_session, self._shown(metric, turns), scores)
+        shown = await self._masker.for_judges(turns) if metric.judged else turns
+        method = self._traceable(metric, metric.score_session, session)
+        return await measure(metric, method, shown, scores)
 
-    def _begin(self, call: _MetricCall, scores: Scores, slow: list[_MetricCall]) -> None:
+    def _begin(
+        self, session: SessionWork, call: _MetricCall, scores: Scores, slow: list[_MetricCall]
+    ) -> None:
         """Make an instant call now. Add any other to `slow`."""
-        name = call[0].name
+        metric, method, arguments = call
+        name = metric.name
+        if name not in self._built_in:
+            method = self._traceable(metric, method, session)
         if name in self._instant:
             started = perf_counter()
             try:
-                self._record(name, _measure_at_once(*call), started, scores)
+                score = measure_at_once(metric, method, arguments)
+                self._record(name, score, perf_counter() - started, scores)
                 return
             except WouldWaitError:
                 self._instant.remove(name)
                 log.warning("The metric %s waits, so it should not declare `instant`.", name)
         scores[name] = _PENDING  # Holds its place, so that the scores keep the metrics' order.
-        slow.append(call)
+        slow.append((metric, method, arguments))
 
-    async def _finish(self, slow: list[_MetricCall], scores: Scores) -> None:
+    def _traceable(
+        self, metric: Metric, method: Callable[..., Any], session: SessionWork
+    ) -> Callable[..., Any]:
+        if metric.name in self._built_in or session.origin is None:
+            return method
+        return named_in_stack(method, session.origin)
+
+    async def _finish(self, session: SessionWork, slow: list[_MetricCall], scores: Scores) -> None:
         """Make the calls that wait, side by side."""
         await enter_task()
-        if len(slow) == 1:
-            await self._call(slow[0], scores)
-            return
-        async with asyncio.TaskGroup() as tasks:
-            for call in slow:
-                tasks.create_task(self._call(call, scores))
-
-    async def _call(self, call: _MetricCall, scores: Scores) -> None:
-        metric, method, arguments = call
         started = perf_counter()
-        self._record(metric.name, await measure(metric, method, *arguments), started, scores)
+        tickets = await self._dispatcher.admit(session.arrival, [call[0] for call in slow])
 
-    def _record(self, name: str, score: Score, started: float, scores: Scores) -> None:
+        async def make(call: _MetricCall, ticket: Ticket | None) -> None:
+            score = await _measure_with(ticket, *call)
+            self._record(call[0].name, score, perf_counter() - started, scores)
+            self._dispatcher.call_ended(session.arrival)
+
+        try:
+            if self._masker.masks and any(call[0].judged for call in slow):
+                # Local metrics see the real text: `pii` could find nothing in a masked one.
+                shown = await self._masker.for_judges(slow[0][2][0])
+                slow = [(m, f, (shown, *a[1:]) if m.judged else a) for m, f, a in slow]
+            if len(slow) == 1:
+                await make(slow[0], tickets[0])
+                return
+            async with asyncio.TaskGroup() as tasks:
+                for call, ticket in zip(slow, tickets, strict=True):
+                    tasks.create_task(make(call, ticket))
+        finally:
+            close_all(tickets)
+
+    def _record(self, name: str, score: Score, seconds: float, scores: Scores) -> None:
         if score.status == "skipped" and score.reason in self._mode.retry_skips:
             code, details = str(score.reason), {"detail": self._mode.retry_skips[str(score.reason)]}
             score = Score(status="error", reason=code, version=score.version, details=details)
             self._observer.skip_made_error(code)
         scores[name] = score
-        self.calls_ended += 1
-        self._observer.metric_timed(name, perf_counter() - started)
+        self._observer.metric_timed(name, seconds)
+
+
+async def _measure_with(
+    ticket: Ticket | None, metric: Metric, method: Callable[..., Any], arguments: tuple[Any, ...]
+) -> Score:
+    if ticket is None:
+        return await measure(metric, method, *arguments)
+    if ticket.line is not None and not ticket.has_place:
+        ticket.close()
+        return failure(metric, ticket.deferral())
+    try:
+        return await ticket.run(measure(metric, method, *arguments))
+    except CallError as deferral:
+        return failure(metric, deferral)
+
+
+def _measure_each(calls: list[_MetricCall]) -> list[tuple[str, Score, float]]:
+    measured = []
+    for call in calls:
+        started = perf_counter()
+        measured.append((call[0].name, measure_at_once(*call), perf_counter() - started))
+    return measured
+
+
+def _is_large(turn: Turn) -> bool:
+    texts = len(turn.query) + len(turn.assistant) + len(turn.context)
+    tools = footprint(turn.agentic) if turn.agentic else 0
+    return texts + len(turn.ground_truth_assistant) + tools > LARGE_TEXT
 
 
 def _declares_instant(metric: Metric) -> bool:
@@ -194,74 +262,7 @@ def lacking(metric: Metric, turn: Turn) -> Score | None:
         code = metric.lacks(turn)
         return skipped(metric, code) if code else None
     except (Exception, asyncio.CancelledError, SystemExit) as error:
-        return _failure(metric, error)
-
-
-async def measure(metric: Metric, method: Callable[..., Any], *arguments: Any) -> Score:
-    """Call one of a metric's methods. Raises nothing but the run's own cancellation."""
-    try:
-        if not inspect.iscoroutinefunction(method):
-            return _checked(metric, await _threads(metric).call(metric.timeout, method, *arguments))
-        if metric.timeout is None or metric.instant:
-            return _checked(metric, await method(*arguments))
-        async with asyncio.timeout(metric.timeout):
-            return _checked(metric, await method(*arguments))
-    except (Exception, asyncio.CancelledError, SystemExit) as error:
-        # Timeout helpers and task groups may leave a task marked as cancelling, so their errors
-        # are the metric's own whatever that mark says.
-        own = isinstance(error, CodedError | TimeoutError | ExceptionGroup)
-        if not own and (task := asyncio.current_task()) is not None and task.cancelling():
-            raise
-        return _failure(metric, error)
-
-
-def _measure_at_once(metric: Metric, method: Callable[..., Any], arguments: Any) -> Score:
-    """As `measure`, for a method that never waits. Raises nothing but WouldWaitError."""
-    try:
-        return _checked(metric, run_at_once(method(*arguments)))
-    except WouldWaitError:
-        raise
-    except (Exception, asyncio.CancelledError, SystemExit) as error:
-        return _failure(metric, error)
-
-
-def _failure(metric: Metric, error: BaseException) -> Score:
-    if isinstance(error, CodedError):
-        code, detail = error.code, error.detail
-    elif isinstance(error, TimeoutError):
-        code, detail = "timeout", f"No score within {metric.timeout} s."
-    else:
-        code, detail = "metric_failed", f"{type(error).__name__}: {error}"
-    details = {"detail": one_line(str(detail), 500)}
-    return Score(status="error", reason=str(code), version=metric.version, details=details)
-
-
-def _threads(metric: Metric) -> Threads:
-    threads: Threads | None = vars(metric).get("_threads")
-    if threads is None or threads.loop is not asyncio.get_running_loop():
-        threads = vars(metric)["_threads"] = Threads()
-    return threads
-
-
-def _checked(metric: Metric, score: object) -> Score:
-    """The score with `passed` and `version` set."""
-    if not isinstance(score, Score):
-        raise CodedError("invalid_score", f"Returned a {type(score).__name__}, not a Score.")
-    value = passed = None
-    if score.status == "ok":
-        value = score.value
-        if value is None or not 0 <= value <= 1:
-            raise CodedError("invalid_score", f"Returned {value}, which is not from 0 to 1.")
-        passed = metric.passes(value)
-    details = score.details
-    if details and not metric.instant:
-        # Here, details that JSON can't hold fail one score. Later they would stop the stream.
-        details = to_jsonable_python(mend(details), fallback=repr, inf_nan_mode="null")
-    if score.version:
-        # The metric has returned this object before, so it is part of another result.
-        score = score.model_copy()
-    vars(score).update(value=value, passed=passed, version=metric.version, details=details)
-    return score
+        return failure(metric, error)
 
 
 def _comparable(metric: Metric, score: Score | None) -> Score:

@@ -5,19 +5,30 @@ import heapq
 import time
 from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import count
+from sys import getsizeof
+
+from pydantic import ValidationError
+from pydantic_core import from_json
 
 from evalstream.engine.ports import Confirmation, TurnStore
+from evalstream.engine.retry_history import RetryChain
 from evalstream.engine.transcript import Transcript
-from evalstream.model.result import ClosedBy, encode
+from evalstream.errors import UnreadableError
+from evalstream.model.result import ClosedBy, encode, unchecked
 from evalstream.model.settings import InputOptions, WorkLimits
-from evalstream.model.stored import StoredTurn
+from evalstream.model.stored import Retry, StoredTurn
 from evalstream.model.turn import Turn
 from evalstream.model.work import Delivery, Known, SessionWork
 
 SessionKey = tuple[str, str, str]
 """The namespace, the assistant and the session's id."""
+
+# What the gatherer's own objects take in memory, as measured on 64-bit CPython.
+_SESSION_BYTES = 1400
+_TURN_BYTES = 1000
 
 
 @dataclass(slots=True, eq=False)
@@ -31,6 +42,9 @@ class GatheredSession:
     qa_ids: set[str] = field(default_factory=set)
     transcript: Transcript = field(default_factory=Transcript)
     size: int = 0
+    """Of its turns' text, which decides where a long session is cut."""
+    held: int = 0
+    """The memory that it takes. For a turn that isn't stored yet, that is an estimate."""
     last_time: float | None = None
     """The event time of its latest turn."""
     deadline: float | None = None
@@ -43,6 +57,12 @@ class GatheredSession:
     all_stored: asyncio.Future[None] | None = None
     known: Mapping[str, Known] | None = None
     """The known scores that its first turn was delivered with, which may include its own."""
+    retries: RetryChain | None = None
+
+    def shortened(self, retry: Retry) -> Retry:
+        """A turn's retry, without the history that the session's earlier retries hold."""
+        self.retries = self.retries or RetryChain()
+        return self.retries.shortened(retry)
 
 
 class _Clock:
@@ -85,7 +105,9 @@ class Gatherer:
         self.store = store
         self.open_sessions = 0
         self._limits = limits
-        self._size = 0
+        self._held = 0
+        self._estimates: dict[str, int] = {}
+        """What each turn that isn't stored yet is counted as."""
         self._partitions: dict[Hashable, _PartitionSessions] = {}
         self._ended: deque[GatheredSession] = deque()
         self._tiebreak = count()
@@ -119,11 +141,14 @@ class Gatherer:
         if turn.turns[0].batch.history and key != first:
             # Each turn's history repeats the earlier turns. Only the first one's adds anything.
             turn = turn.with_history(None)
-        stored = StoredTurn.model_construct(first=first, conversation=turn.to_stored())
+        fields = {"schema_version": 1, "first": first, "clipped": False}
+        stored = unchecked(StoredTurn, fields | {"conversation": turn.to_stored()})
         session.unstored -= 1
         if not session.unstored and session.all_stored and not session.all_stored.cancelled():
             session.all_stored.set_result(None)
-        return self.store.put(key, encode(stored))
+        confirmation = self.store.put(key, encode(stored))
+        self._count_stored(session, key, turn)
+        return confirmation
 
     def until_stored(self, session: GatheredSession) -> asyncio.Future[None] | None:
         """Resolves once all of a closed session's turns are stored. None if they already are."""
@@ -131,34 +156,66 @@ class Gatherer:
             session.all_stored = asyncio.get_running_loop().create_future()
         return session.all_stored
 
-    def load(self, session: GatheredSession) -> SessionWork:
-        """A closed session, put together from its stored turns."""
+    def load(self, session: GatheredSession) -> tuple[SessionWork | None, Confirmation]:
+        """A closed session, put together from those of its stored turns that can be read, and the
+        confirmation that the others have been set aside."""
         options = session.partition.options
-        stored = [StoredTurn.model_validate_json(self.store.get(k)) for k in session.stored_keys]
+        stored: list[StoredTurn] = []
+        rejections = None
+        for key in session.stored_keys:
+            try:
+                stored.append(self._read(key))
+            except UnreadableError as error:
+                rejections = self.store.reject(key, error)
+        if not stored:
+            return None, rejections
         turns = [SessionWork.from_stored(each.conversation, options) for each in stored]
         first, last = turns[0], turns[-1]
         for turn in turns:
             batch = turn.turns[0].batch
             if batch.context is None and turn.metadata.context != first.metadata.context:
                 batch.context = turn.metadata.context
-        return replace(
+        whole = replace(
             first,
             turns=[turn.turns[0] for turn in turns],
             key=first.metadata.session_id,
-            clipped=any(each.clipped for each in stored),
+            clipped=len(stored) < len(session.stored_keys) or any(each.clipped for each in stored),
             origin=last.origin,
             event_time=last.event_time,
         )
+        return whole, rejections
 
     async def restore(
-        self, keys: Iterable[str], partition: Hashable, options: InputOptions
+        self,
+        keys: Iterable[str],
+        partition: Hashable,
+        options: InputOptions,
+        skipped: Mapping[str, UnreadableError] = {},
     ) -> None:
-        """Reopen sessions from the stored turns of one partition, given in their order."""
+        """Reopen sessions from the stored turns of one partition, given in their order.
+
+        A turn that can't be read or is `skipped` is set aside, and its session is marked as
+        clipped. Raises ValueError for one that a later version has stored.
+        """
         part = self._partition(partition, options)
+        # For each turn that is set aside: the one that is now the first of its session.
+        heirs: dict[str, str | None] = {}
+        rejections = None
         for number, key in enumerate(keys):
             if number % 1000 == 0:
                 await asyncio.sleep(0)
-            stored = StoredTurn.model_validate_json(self.store.get(key))
+            try:
+                if key in skipped:
+                    raise skipped[key]
+                stored = self._read(key)
+            except UnreadableError as error:
+                self._mark_clipped(key, heirs)
+                rejections, heirs[key] = self.store.reject(key, error), None
+                continue
+            if stored.first in heirs:
+                heir = heirs[stored.first] = heirs[stored.first] or key
+                stored.first, stored.clipped = heir, True
+                self.store.put(key, encode(stored))
             turn = SessionWork.from_stored(stored.conversation, options)
             current = part.open.get(_session_key(turn))
             if stored.first == key:
@@ -171,16 +228,21 @@ class Gatherer:
                 continue
             session = self._add(part, turn, key, bounded=False)
             session.transcript.add(turn.turns[0].batch)
+            self._count_stored(session, key, turn)
         for session in list(part.open.values()):
             if session.closed_by is not None:
                 self._ended.append(self._close(session, session.closed_by))
+        if rejections is not None:
+            await asyncio.shield(rejections)
+        for key in heirs:
+            self.store.drop([key])
 
     def due(self, partition: Hashable) -> GatheredSession | None:
         """Close one session that the bounds on memory or the partition's clock have ended."""
         if self._ended:
             return self._ended.popleft()
         limits = self._limits
-        if self.open_sessions > limits.open_sessions or self._size > limits.open_sessions_bytes:
+        if self.open_sessions > limits.open_sessions or self._held > limits.open_sessions_bytes:
             return self.oldest("capacity")
         part = self._partitions.get(partition)
         while part and part.deadlines and part.deadlines[0][0] < (part.clock.now or 0):
@@ -207,6 +269,45 @@ class Gatherer:
         heads = [next(iter(part.open.values())) for part in self._partitions.values() if part.open]
         return self._close(min(heads, key=lambda head: head.arrived), closed_by) if heads else None
 
+    def _read(self, key: str) -> StoredTurn:
+        try:
+            stored = StoredTurn.model_validate_json(self.store.get(key))
+        except ValidationError as error:
+            problem = error.errors(include_input=False)[0]["type"]
+        else:
+            if len(stored.conversation.steps) == 1:
+                return stored
+            problem = "not one turn"
+        raise UnreadableError("invalid_stored_turn", f"Its stored form is invalid ({problem}).")
+
+    def _mark_clipped(self, key: str, heirs: Mapping[str, str | None]) -> None:
+        """Mark the session of a turn that can't be used, if the turn still says which that is."""
+        try:
+            fields = from_json(self.store.get(key))
+        except ValueError:
+            return
+        if not isinstance(fields, dict):
+            return
+        if isinstance(version := fields.get("schema_version"), int) and version > 1:
+            raise ValueError(key)
+        first = str(fields.get("first"))
+        if first != key and first not in heirs:
+            with suppress(KeyError, UnreadableError):
+                marked = self._read(first).model_copy(update={"clipped": True})
+                self.store.put(first, encode(marked))
+
+    def _count_stored(self, session: GatheredSession, key: str, turn: SessionWork) -> None:
+        """Its text is held twice: stored, and in the session's transcript."""
+        batch = turn.turns[0].batch
+        texts = getsizeof(batch.query) + getsizeof(batch.assistant) + getsizeof(batch.qa_id)
+        real = _TURN_BYTES + len(self.store.get(key)) + texts
+        self._hold(session, real - self._estimates.pop(key))
+
+    def _hold(self, session: GatheredSession, size: int) -> None:
+        session.held += size
+        if session.partition.open.get(session.key) is session:
+            self._held += size
+
     def _partition(self, name: Hashable, options: InputOptions) -> _PartitionSessions:
         if name not in self._partitions:
             self._partitions[name] = _PartitionSessions(name, options)
@@ -220,13 +321,15 @@ class Gatherer:
         if session is None:
             session = part.open[name] = GatheredSession(name, part)
             self.open_sessions += 1
-            size += sum(len(message["content"]) for message in batch.history or ())
+            self._hold(session, _SESSION_BYTES + sum(map(getsizeof, name)))
+            size += sum(_utf8_size(message["content"]) for message in batch.history or ())
         part.open.move_to_end(name)
         session.stored_keys.append(key)
         repeated = batch.qa_id in session.qa_ids
         session.qa_ids.add(batch.qa_id)
         session.size += size
-        self._size += size
+        self._estimates[key] = size
+        self._hold(session, size)
         session.arrived = time.monotonic()
         if turn.event_time is not None and part.options.session_idle:
             event_time = turn.event_time.timestamp()
@@ -265,7 +368,7 @@ class Gatherer:
         del session.partition.open[session.key]
         session.closed_by = session.closed_by or closed_by
         self.open_sessions -= 1
-        self._size -= session.size
+        self._held -= session.held
         return session
 
 
@@ -281,12 +384,16 @@ def _paused(session: GatheredSession, turn: SessionWork) -> bool:
 
 
 def _size(turn: SessionWork) -> int:
-    """About what a turn takes in memory. It depends on the text alone, not on its format."""
+    """About what a turn takes, in bytes. It depends on the text alone, not on its format."""
     seen = Turn.of(turn.metadata, turn.turns[0].batch)
     others = (seen.agentic, seen.ground_truth_agentic, seen.logprobs, seen.attributes, seen.extra)
     return (
         1500
-        + 2 * (len(seen.query) + len(seen.assistant))
-        + len(seen.context + seen.ground_truth_assistant + (seen.system_prompt or ""))
-        + sum(len(repr(other)) for other in others if other)
+        + 2 * (_utf8_size(seen.query) + _utf8_size(seen.assistant))
+        + _utf8_size(seen.context + seen.ground_truth_assistant + (seen.system_prompt or ""))
+        + sum(_utf8_size(repr(other)) for other in others if other)
     )
+
+
+def _utf8_size(text: str) -> int:
+    return len(text if text.isascii() else text.encode(errors="replace"))

@@ -1,6 +1,7 @@
 """The end of a message's way: once its writes are confirmed, it is acknowledged."""
 
 import asyncio
+import math
 from collections import deque
 from contextlib import suppress
 from functools import partial
@@ -37,6 +38,11 @@ class Settler:
         self._emptying: asyncio.Task[None] | None = None
         self._acks: set[asyncio.Task[None]] = set()
         self._shadowed: dict[asyncio.Task[None], Claim] = {}
+
+    @property
+    def first_shadowed(self) -> float:
+        """The number of the oldest claim whose ack waits for its shadows."""
+        return min((claim.number for claim in self._shadowed.values()), default=math.inf)
 
     def wrote(self, confirmation: Confirmation) -> None:
         self.latest = confirmation or self.latest

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from evalstream.engine.ports import Observer
-from evalstream.engine.privacy import Privacy
+from evalstream.engine.privacy import Masker
 from evalstream.engine.scoring import sampled
 from evalstream.engine.tournaments import answered
 from evalstream.engine.transcript import Transcript
@@ -33,37 +33,50 @@ class Shadows:
     """Keeps each shadow within its sample and its queue."""
 
     def __init__(
-        self, shadows: Sequence[Shadow], privacy: Privacy, observer: Observer, *, may_skip: bool
+        self,
+        shadows: Sequence[Shadow],
+        masker: Masker,
+        observer: Observer,
+        most_bytes: int,
+        *,
+        may_skip: bool,
     ) -> None:
+        """`most_bytes` bounds the production messages that each shadow's queue keeps in memory."""
         self._shadows = shadows
-        self._privacy = privacy
+        self._masker = masker
         self._observer = observer
+        self._most_bytes = most_bytes
         self._may_skip = may_skip
         self._queued: Counter[str] = Counter()
+        self._bytes: Counter[str] = Counter()
 
     def begin(self, production: SessionWork, *, stale: bool, whole: bool) -> list[SessionWork]:
         """Production's questions, unanswered, for each shadow that takes them. `end` each."""
         candidates = []
         for shadow in self._shadows:
+            name = shadow.runner
             if not production.turns or not sampled(production.key, shadow.sample):
                 continue
-            if stale or (self._may_skip and self._queued[shadow.runner] >= shadow.queue):
-                self._skip(shadow.runner, production, "stale" if stale else "overloaded")
+            full = self._queued[name] >= shadow.queue or self._bytes[name] >= self._most_bytes
+            if stale or (full and self._may_skip):
+                self._skip(name, production, "stale" if stale else "overloaded")
             else:
-                self._queued[shadow.runner] += 1
-                candidates.append(_unanswered(production, shadow.runner, whole))
+                self._queued[name] += 1
+                self._bytes[name] += production.footprint()
+                candidates.append(_unanswered(production, name, whole))
         return candidates
 
-    def end(self, candidate: SessionWork) -> None:
+    def end(self, production: SessionWork, candidate: SessionWork) -> None:
         delay = 0 if answered(candidate) else _COOL_DOWN
         shadow = candidate.metadata.assistant_id
+        self._bytes[shadow] -= production.footprint()
         asyncio.get_running_loop().call_later(delay, self._queued.subtract, [shadow])
 
     def _skip(self, shadow: str, production: SessionWork, reason: str) -> None:
         assistant = production.metadata.assistant_id
         for work in production.turns:
             # Attributes may become labels, so they are masked as a result's are.
-            attributes = self._privacy.masked(work.batch.attributes)
+            attributes = self._masker.masked(work.batch.attributes)
             self._observer.shadow_skipped(shadow, assistant, attributes, reason)
 
 

@@ -17,10 +17,19 @@ log = logging.getLogger("evalstream")
 _YEAR_9999 = 253_370_764_800_000
 
 
+def skipped_places(config: InputConfig) -> frozenset[str]:
+    return frozenset(f"{config.topic}:{place}" for place in config.skip)
+
+
+def skip_error() -> UnreadableError:
+    return UnreadableError("skipped", "Its input's `skip` names it.")
+
+
 class Input:
     def __init__(self, config: InputConfig, limits: SizeLimits) -> None:
         self.config = config
         self._decoder = Decoder(config, limits)
+        self._skipped = skipped_places(config)
         self._keys: OrderedDict[str, bytes | None] | None = None
         if config.session_idle is not None:
             self._keys = OrderedDict()
@@ -43,6 +52,8 @@ class Input:
             partition=(topic, partition),
         )
         try:
+            if self._skipped and record.place in self._skipped:
+                raise skip_error()
             items = self._decoder.decode(
                 value, origin=record.place, key=record.key, headers=record.header_pairs
             )

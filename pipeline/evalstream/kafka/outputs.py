@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 
 from evalstream.config.keys import OutputsConfig
 from evalstream.engine.ports import Sink
@@ -9,9 +10,9 @@ from evalstream.errors import UnreadableError
 from evalstream.kafka.client.async_producer import AsyncProducer
 from evalstream.kafka.client.producer import Write
 from evalstream.kafka.client.record import KafkaRecord
-from evalstream.kafka.shrinking import shrink_json, shrink_letter, shrink_retry
+from evalstream.kafka.shrinking import shrink_letter, shrink_result, shrink_retry
 from evalstream.model.result import RecordSource, Result, encode
-from evalstream.model.stored import DeadLetter, Retry
+from evalstream.model.stored import NO_TIMESTAMP, DeadLetter, Headers, Retry
 from evalstream.model.text import one_line
 
 
@@ -21,15 +22,19 @@ class Outputs(Sink):
         config: OutputsConfig,
         producer: AsyncProducer,
         on_retry: Callable[[], None] = lambda: None,
+        on_set_aside: Callable[[RecordSource, UnreadableError], None] | None = None,
     ) -> None:
+        """With `on_set_aside`, a result that no clipping can fit becomes a dead letter. Without
+        it, that write fails."""
         self._config = config
         self._producer = producer
-        self._on_retry = on_retry
+        self._on_retry, self._on_set_aside = on_retry, on_set_aside
 
     def write(self, result: Result) -> asyncio.Future[None]:
         key = result.id if self._config.key == "id" else result.session_id[:256]
+        shrink = partial(self._shrink_or_set_aside, result.source)
         return self._producer.send(
-            Write(self._config.results, key.encode(errors="replace"), encode(result), shrink_json)
+            Write(self._config.results, key.encode(errors="replace"), encode(result), shrink)
         )
 
     def retry(self, record: Retry) -> asyncio.Future[None]:
@@ -47,3 +52,29 @@ class Outputs(Sink):
                 self._config.dead_letters, record.key, record.value, shrink_letter, letter.headers()
             )
         )
+
+    def set_aside(
+        self, source: RecordSource, value: bytes, error: UnreadableError
+    ) -> asyncio.Future[None]:
+        """A dead letter that holds a record of ours, made from the message at `source`."""
+        headers = self._set_aside(source, value, error)
+        return self._producer.send(
+            Write(self._config.dead_letters, str(source).encode(), value, shrink_letter, headers)
+        )
+
+    def _set_aside(self, source: RecordSource, value: bytes, error: UnreadableError) -> Headers:
+        if self._on_set_aside is not None:
+            self._on_set_aside(source, error)
+        # It is marked as clipped, so that a replay reads the message and not this.
+        return DeadLetter(source, NO_TIMESTAMP, error.code, error.detail, (), len(value)).headers()
+
+    def _shrink_or_set_aside(self, source: object, write: Write, limit: int) -> None:
+        whole, before = write.value or b"", write.size
+        shrink_result(write, limit)
+        # The limit of a write that was sent alone is only a guess, so anything smaller is tried.
+        fits = write.size <= limit or (write.sent_alone and write.size < before)
+        if not fits and self._on_set_aside is not None and isinstance(source, RecordSource):
+            detail = f"Its result is too large for {write.topic!r}, even with no text."
+            error = UnreadableError("result_too_large", detail)
+            write.topic, write.value, write.shrink = self._config.dead_letters, whole, shrink_letter
+            write.headers = self._set_aside(source, whole, error)

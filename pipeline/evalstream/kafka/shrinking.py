@@ -1,24 +1,51 @@
 """Making each kind of record fit a topic's size limit."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
 from pydantic_core import from_json, to_json
 
 from evalstream.kafka.client.producer import Write
+from evalstream.model.conversation import Batch
 from evalstream.model.stored import DeadLetter
+from evalstream.model.text import fair_share, one_line
 
-# Longer than a topic's name with its offset, so a record's origin is never cut.
-_SHORTEST = 300
-# Below this depth, every record of ours holds only the users' own data.
-_SHALLOWEST = 6
+_Field = tuple[dict[str, Any], str]
+"""An object of a record, and one of its keys."""
+
+# An id or a code is never cut below this many bytes.
+_SHORTEST_NAME = 300
+# Each of so many keys keeps a share of its value. A wider object keeps its first ones whole.
+_FEW_KEYS = 64
+_TURN_CONTENT = (
+    *("query", "assistant", "ground_truth_assistant", "observation", "context", "system_prompt"),
+    *("history", "attributes", "agentic", "ground_truth_agentic", "logprobs"),
+)
 _FROM_RUNNER = ("assistant", "context", "agentic", "logprobs")
 
 
-def shrink_json(write: Write, limit: int) -> None:
-    """For a result or a stored turn, which then says that it is `clipped`."""
-    write.value = clip(write.value or b"", limit - len(write.key or b""), clipped=True)
+def shrink_result(write: Write, limit: int) -> None:
+    """Its scores always stay, so a tiny limit may not be met."""
+    result = from_json(write.value or b"") | {"clipped": True}
+    content = [(result, key) for key in ("query", "assistant", "context", "attributes")]
+    content += _explanations(result)
+    _clip(result, content, _names([result, *result["scores"].values()], content), write, limit)
+    write.value = to_json(result)
+
+
+def shrink_stored_turn(write: Write, limit: int) -> None:
+    stored = from_json(write.value or b"") | {"clipped": True}
+    conversation = stored["conversation"]
+    metadata, (step,) = conversation["metadata"], conversation["steps"]
+    batch = step["batch"]
+    # The fields that evalstream doesn't know may be any number, so they are cut as one.
+    step["unknown"] = {key: batch.pop(key) for key in list(batch) if key not in Batch.model_fields}
+    content = [(batch, key) for key in _TURN_CONTENT]
+    content += [(metadata, "context"), (step, "unknown"), *_explanations(step)]
+    names = _names([conversation, metadata, batch, *step["scores"].values()], content)
+    _clip(stored, content, names, write, limit)
+    batch |= step.pop("unknown")
+    write.value = to_json(stored)
 
 
 def shrink_retry(write: Write, limit: int) -> None:
@@ -29,34 +56,86 @@ def shrink_letter(write: Write, limit: int) -> None:
     value, letter = write.value or b"", DeadLetter.parse(write.headers or ())
     assert letter is not None
     full_size = len(value) if letter.full_size is None else letter.full_size
-    write.headers = replace(letter, message_headers=(), full_size=full_size).headers()
-    write.key = write.key and write.key[:256]
+    detail = one_line(letter.detail, max(limit // 8, 1))
+    write.headers = replace(
+        letter, detail=detail, message_headers=(), full_size=full_size
+    ).headers()
+    write.key = write.key and write.key[: min(256, limit // 8)]
     write.value = value[: max(0, limit - (write.size - len(value)))]
 
 
-def clip(data: bytes, limit: int, **marks: Any) -> bytes:
-    """JSON with its longest texts and lists cut to fit, if they can be, and with `marks` set."""
-    record = from_json(data) | marks
-    longest = min(len(data), limit)
-    while longest > _SHORTEST:
-        clipped = to_json(_cut(record, longest, math.inf))
-        if len(clipped) <= limit:
-            return clipped
-        longest = longest * 2 // 3
-    return to_json(_cut(record, _SHORTEST, _SHALLOWEST))
+def _explanations(scored: dict[str, Any]) -> list[_Field]:
+    fields = [(scored["runner"], "detail")] if scored["runner"] else []
+    for score in scored["scores"].values():
+        fields += [(score, "details"), *([(score, "reason")] if score["status"] == "ok" else [])]
+    return fields
 
 
-def _cut(value: Any, longest: int, depth: float) -> Any:
+def _names(objects: list[dict[str, Any]], content: list[_Field]) -> list[_Field]:
+    """The objects' other texts that are too long for an id or a code."""
+    taken = {(id(holder), key) for holder, key in content}
+    return [
+        (holder, key)
+        for holder in objects
+        for key, value in holder.items()
+        if isinstance(value, str) and _size(value) > _SHORTEST_NAME
+        if (id(holder), key) not in taken
+    ]
+
+
+def _clip(
+    record: dict[str, Any], content: list[_Field], names: list[_Field], write: Write, limit: int
+) -> None:
+    """Cut the largest fields to one size. Each keeps its type, so the record stays valid."""
+    for cutting, least in ((content + names, _SHORTEST_NAME), (content, 0)):
+        fields = [(holder, key) for holder, key in cutting if holder.get(key)]
+        sizes = [_size(holder[key]) for holder, key in fields]
+        room = limit - len(write.key or b"") - (_size(record) - sum(sizes))
+        share = max(fair_share(sizes, room), least)
+        for (holder, key), size in zip(fields, sizes, strict=True):
+            if size > share:
+                cut = _latest_messages if key == "history" else _cut
+                holder[key] = cut(holder[key], share)
+
+
+def _latest_messages(history: list[Any], size: int) -> list[Any]:
+    kept: list[Any] = []
+    for message in reversed(history):
+        if (size := size - _size(message) - 1) < 2:
+            break
+        kept.append(message)
+    return kept[::-1]
+
+
+def _cut(value: Any, size: int) -> Any:
+    """The start of a value, in at most `size` bytes of JSON unless that is too few for any."""
+    if not isinstance(value, str | list | dict) or _size(value) <= size:
+        return value
     if isinstance(value, str):
-        return value if len(value) <= longest else value[: longest - 1] + "…"
-    if isinstance(value, list):
-        items = value[: longest // _SHORTEST] if depth else []
-        return [_cut(inner, longest, depth - 1) for inner in items]
-    if isinstance(value, dict):
-        # No record of ours has this many fields, so only the users' own maps lose any.
-        kept = list(value.items())[: max(64, longest // 10)] if depth else []
-        return {_cut(key, longest, 0): _cut(inner, longest, depth - 1) for key, inner in kept}
-    return value
+        text = value[: max(size, 0)]
+        while text and (taken := _size(text + "…")) > size:
+            text = text[: len(text) * size // taken]
+        return text and text + "…"
+    if isinstance(value, dict) and len(value) <= _FEW_KEYS:
+        room = size - 2 - sum(_size(key) + 2 for key in value)
+        share = fair_share([_size(inner) for inner in value.values()], room)
+        shared = {key: _cut(inner, share) for key, inner in value.items()} if share > 4 else value
+        if _size(shared) <= size:
+            return shared
+    kept, size = [], size - 2
+    for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+        size -= _size(key) + 2 if isinstance(value, dict) else 1
+        if (needed := _size(inner)) > size:
+            if isinstance(inner, str) and size > 4:
+                kept.append((key, _cut(inner, size)))
+            break
+        kept.append((key, inner))
+        size -= needed
+    return dict(kept) if isinstance(value, dict) else [inner for _, inner in kept]
+
+
+def _size(value: Any) -> int:
+    return len(to_json(value))
 
 
 def outline(retry: bytes, limit: int) -> bytes:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from evalstream.llm.completion import Schema
-from evalstream.model.text import mend
+from evalstream.model.text import fair_share, mend
 
 _RULES = """\
 The material is in the next message, in sections. Its first line gives a code, and each section's \
@@ -66,7 +66,7 @@ def strict_object(properties: Mapping[str, Schema]) -> Schema:
 
 def lay_out(sections: Mapping[str, str], max_chars: int) -> Material:
     """Put each section between tags that end in a hash of the text, which no text can forge."""
-    share = _fair_share([len(text) for text in sections.values()], max_chars)
+    share = fair_share([len(text) for text in sections.values()], max_chars)
     clipped = {name: len(text) - share for name, text in sections.items() if len(text) > share}
     texts = [mend(_cut(text, share)) for text in sections.values()]
     code = hashlib.sha256("\0".join(texts).encode()).hexdigest()[:12]
@@ -75,15 +75,6 @@ def lay_out(sections: Mapping[str, str], max_chars: int) -> Material:
         for name, text in zip(sections, texts, strict=True)
     )
     return Material("\n\n".join([f"Code: {code}", *parts]), clipped)
-
-
-def _fair_share(lengths: list[int], room: int) -> int:
-    """The length to cut the longest sections to. The shorter ones stay whole."""
-    for done, length in enumerate(sorted(lengths)):
-        if length > (share := room // (len(lengths) - done)):
-            return share
-        room -= length
-    return max(lengths, default=0)
 
 
 def _cut(text: str, keep: int) -> str:

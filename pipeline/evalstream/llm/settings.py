@@ -71,6 +71,8 @@ class JudgeConfig(Settings):
     """Calls in flight."""
     timeout: float = Field(default=60, gt=0)
     """Seconds for a call and its retries. Waiting under the other limits doesn't count."""
+    max_wait: float | None = Field(default=None, gt=0)
+    """Seconds that a worker's score may wait for the judge. Then it is `deferred` to `replay`."""
     retries: int = Field(default=3, ge=0)
     rate: float | None = Field(default=None, gt=0)
     """Calls a second."""

@@ -17,6 +17,9 @@ from evalstream.model.result import ClosedBy, Kind, Origin, RecordSource, Runner
 HEADER_PREFIX = "evalstream."
 """Starts the name of every Kafka header that evalstream writes."""
 
+NO_TIMESTAMP = -1
+"""In a dead letter that was written after its message was gone from memory."""
+
 Headers = Sequence[tuple[str, bytes]]
 
 
@@ -48,6 +51,16 @@ class StoredConversation:
     """Its texts were cut while it was stored."""
 
 
+class EarlierHistory(BaseModel):
+    """The start of a turn's history, which is the end of another retry's."""
+
+    id: str
+    """That retry's."""
+    messages: int = Field(gt=0)
+    characters: int
+    """The length of those messages' texts, to tell if that retry has been replaced."""
+
+
 class Retry(BaseModel):
     """What is needed to finish a result whose runner or metric failed."""
 
@@ -67,6 +80,8 @@ class Retry(BaseModel):
     failed_at: datetime
     finished: bool = False
     """Nothing is missing any more. A gathered turn's is kept for its session's retry to use."""
+    earlier_history: EarlierHistory | None = None
+    """For a gathered turn: what comes before the history that it holds itself."""
 
 
 class Reread(BaseModel):

@@ -31,3 +31,12 @@ def one_line(text: str, width: int = 200) -> str:
     """Text for a log or a terminal: at most `width` characters, none of them a control."""
     line = _CONTROL.sub(lambda match: " " if match[0].isspace() else "\ufffd", text[: width + 1])
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def fair_share(lengths: list[int], room: int) -> int:
+    """The length to cut the longest texts to, so that all fit. The shorter ones stay whole."""
+    for done, length in enumerate(sorted(lengths)):
+        if length > (share := room // (len(lengths) - done)):
+            return share
+        room -= length
+    return max(lengths, default=0)

@@ -3,10 +3,12 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from sys import getsizeof
 from typing import Any, NamedTuple, Self
 
 from evalstream.errors import UnreadableError
 from evalstream.model.conversation import Batch, ChatMessage, Item, SessionMetadata
+from evalstream.model.footprint import of_batch, of_items
 from evalstream.model.result import Origin, RunnerCall, Score
 from evalstream.model.settings import InputOptions
 from evalstream.model.stored import Retry, StoredConversation, StoredStep
@@ -46,6 +48,13 @@ class Delivery:
     """Work to finish, in place of items."""
     known: Mapping[str, Known] | None = None
     """By result id: for the items' turns, and for the sessions that begin with them."""
+    _footprint: int | None = field(default=None, init=False, compare=False)
+
+    def footprint(self) -> int:
+        """The bytes that it takes in memory: as it came, and decoded."""
+        if self._footprint is None:
+            self._footprint = self.size + of_items(self.items)
+        return self._footprint
 
 
 @dataclass(slots=True)
@@ -84,6 +93,11 @@ class SessionWork:
     clipped: bool = False
     """Its texts were cut while it was stored."""
     attempt: int = 1
+    arrival: int = 0
+    """The place of its message in the run's order of arrival."""
+
+    def footprint(self) -> int:
+        return getsizeof(self.metadata.context) + sum(of_batch(each.batch) for each in self.turns)
 
     def with_history(self, history: list[ChatMessage] | None) -> Self:
         """A copy of a single turn that carries this history, to be used away from its session."""

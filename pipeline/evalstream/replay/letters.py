@@ -13,7 +13,7 @@ from evalstream.kafka.client.record import KafkaRecord
 from evalstream.kafka.outputs import Outputs
 from evalstream.model.conversation import metadata_of
 from evalstream.model.result import RecordSource, Result
-from evalstream.model.stored import DeadLetter, Retry
+from evalstream.model.stored import NO_TIMESTAMP, DeadLetter, Retry
 from evalstream.model.work import Delivery
 from evalstream.replay.base import Replay, scratch
 from evalstream.replay.failures import Failure, failures, has_failed, of_step
@@ -148,7 +148,7 @@ class _Letters(Source, Sink, TurnStore):
 
     def _original(self, clipped: KafkaRecord) -> KafkaRecord:
         for record in list(self._origins.fetch(clipped.topic, clipped.partition, [clipped.offset])):
-            if record.timestamp == clipped.timestamp:
+            if clipped.timestamp_ms in (record.timestamp_ms, NO_TIMESTAMP):
                 return record
         raise BlockedError(GONE)
 

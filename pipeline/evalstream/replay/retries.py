@@ -5,10 +5,11 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field, replace
 
 from evalstream.engine.ports import Confirmation, Sink, Source
+from evalstream.engine.retry_history import linked, whole
 from evalstream.kafka.client.async_producer import AsyncProducer
 from evalstream.kafka.outputs import Outputs
 from evalstream.model.result import RecordSource, Result, result_id
-from evalstream.model.stored import Retry, StoredConversation, StoredStep
+from evalstream.model.stored import EarlierHistory, Retry, StoredConversation, StoredStep
 from evalstream.model.work import Delivery
 from evalstream.replay.backlog import TABLES, Backlog, Entry
 from evalstream.replay.base import Replay, scratch
@@ -39,6 +40,8 @@ class Work:
     caught_up: bool = False
     """One of those has a score that the session's result lacks."""
     again: Retry | None = None
+    earlier_history: EarlierHistory | None = None
+    """What its record on the topic leaves to other retries. `retry` has that filled in."""
 
 
 class Retries(Source, Sink):
@@ -93,8 +96,8 @@ class Retries(Source, Sink):
             self._progress.add(Status.GIVEN_UP, cause, self._place(entry), _detail(missing))
             return None
 
-        work = Work(entry, retry)
         await self._restore(entry, retry)
+        work = Work(entry, self._with_history(entry, retry), earlier_history=retry.earlier_history)
         if retry.kind == "session":
             await self._take_turns(work, retry.conversations[0])
         missing = failures(retry)
@@ -126,6 +129,16 @@ class Retries(Source, Sink):
             await asyncio.to_thread(self._origins.restore, retry)
             entry.size += len(repr(retry.conversations))
 
+    def _with_history(self, entry: Entry, retry: Retry) -> Retry:
+        def find(result_id: str) -> Retry | None:
+            found = self._backlog.get(result_id.encode(errors="replace"))
+            return found.retry if found else None
+
+        if (filled := whole(retry, find)) is None:
+            raise BlockedError("its history is gone, so it waits for its session's retry")
+        entry.size += retry.earlier_history.characters if retry.earlier_history else 0
+        return filled
+
     async def _take_turns(self, work: Work, session: StoredConversation) -> None:
         """A gathered session's retry has its turns as the worker left them. Their own retries
         have their histories, and whatever earlier replays have finished."""
@@ -143,7 +156,9 @@ class Retries(Source, Sink):
             if completeness(latest := turn.steps[0]) < completeness(step):
                 continue
             work.caught_up |= completeness(latest) > completeness(step)
-            changes: dict[str, object] = {} if has_failed(latest) else {"history": None}
+            # A part of a history is of no use, and the session's own turns give all of it.
+            keeps_history = has_failed(latest) and own.earlier_history is None
+            changes: dict[str, object] = {} if keeps_history else {"history": None}
             if latest.batch.context is None and turn.metadata.context != session.metadata.context:
                 changes["context"] = turn.metadata.context
             session.steps[number] = replace(latest, batch=latest.batch.model_copy(update=changes))
@@ -163,7 +178,7 @@ class Retries(Source, Sink):
             work.retry.conversations = record.conversations
             return None
         if work is not None:
-            work.again = record
+            work.again, record = record, linked(record, work.earlier_history)
         return self._outputs.retry(record)
 
     async def settle(self, delivery: Delivery) -> None:
@@ -177,7 +192,7 @@ class Retries(Source, Sink):
             return
         if self._gathered(work.retry):
             finished = work.retry.model_copy(update={"finished": True})
-            await asyncio.shield(self._outputs.retry(finished))
+            await asyncio.shield(self._outputs.retry(linked(finished, work.earlier_history)))
         else:
             await self._delete([work.entry])
         self._count(work, Status.DONE, [])

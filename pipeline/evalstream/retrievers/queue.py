@@ -21,6 +21,7 @@ from evalstream.retrievers.blocking import EitherWay, Items, iterate
 # Decoding several messages in a row is a fifth faster than decoding each between the scoring of
 # others, since the processor keeps the decoder's code in its cache.
 _DECODE_TOGETHER = 32
+_DECODE_BYTES = 2**20
 
 Ack = TypeVar("Ack", bound=Callable[..., Coroutine[Any, Any, None]])
 
@@ -170,9 +171,20 @@ class QueueSource(RetrieverSource):
                 if retriever._more_ready and len(arrived) < min(ahead, _DECODE_TOGETHER):
                     continue
                 self._waiting = False
-                for delivery in list(map(retriever._read, arrived)):
-                    yield delivery
+                unread = iter(arrived)
+                while deliveries := self._decode_some(unread):
+                    for delivery in deliveries:
+                        yield delivery
                 self._waiting, arrived = True, []
+
+    def _decode_some(self, messages: Iterator[Any]) -> list[Delivery]:
+        """The engine's limits don't count them yet, and decoding may swell a message a lot."""
+        deliveries, size = [], 0
+        for message in messages:
+            deliveries.append(delivery := self._retriever._read(message))
+            if (size := size + delivery.footprint()) > _DECODE_BYTES:
+                break
+        return deliveries
 
     def settle(self, delivery: Delivery) -> Coroutine[Any, Any, None] | None:
         if not self._acks:

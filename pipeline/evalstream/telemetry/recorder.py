@@ -8,6 +8,7 @@ from typing import get_args
 from weakref import WeakValueDictionary
 
 from evalstream.engine.ports import Disposition, Observer
+from evalstream.errors import UnreadableError
 from evalstream.metrics.base import Metric
 from evalstream.metrics.judged.head_to_head import fair_contests
 from evalstream.model.conversation import Attributes
@@ -146,6 +147,15 @@ class Recorder(Observer):
 
     def retry_written(self) -> None:
         self.retry_records += 1
+
+    def set_aside(self, source: RecordSource, error: UnreadableError) -> None:
+        """A dead letter for a message that was read, and has been counted as scored."""
+        self.dead_letters[source.topic, error.code] += 1
+        self._notices.warn(
+            ("set aside", error.code),
+            "%s became a dead letter (%s): %s",
+            *(source, error.code, error.detail),
+        )
 
     def lost(self, topic: str, offsets: int) -> None:
         self.offsets_lost[topic] += offsets

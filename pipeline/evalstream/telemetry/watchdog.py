@@ -6,9 +6,11 @@ import logging
 import os
 import sys
 import threading
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from evalstream.engine.measuring import SCORING
 from evalstream.telemetry.health import Health
 
 log = logging.getLogger("evalstream")
@@ -41,9 +43,10 @@ def _watch(health: Health, shutdown_time: float, loop: int, finished: threading.
         faulthandler.dump_traceback_later(health.stall_timeout + 5, exit=True, file=2)
         if stall := health.longer_than(health.stall_timeout, only="loop"):
             frame = sys._current_frames()[loop]
-            log.critical(
-                "Giving up: %s, at %s:%d.", stall, frame.f_code.co_filename, frame.f_lineno
-            )
+            names = [each.f_code.co_name for each, _ in traceback.walk_stack(frame)]
+            doing = "".join(f", while {name}" for name in names if name.startswith(SCORING))
+            place = frame.f_code.co_filename, frame.f_lineno
+            log.critical("Giving up: %s, at %s:%d%s.", stall, *place, doing)
             os._exit(1)
         if stall := health.longer_than(health.stall_timeout + shutdown_time):
             log.critical("Giving up: %s.", stall)

@@ -12,7 +12,7 @@ from typing import Any
 
 from evalstream.config.keys import Config
 from evalstream.engine.engine import Engine
-from evalstream.engine.ports import LIVE
+from evalstream.engine.ports import WORKER
 from evalstream.engine.run import Run
 from evalstream.kafka.client.async_producer import AsyncProducer
 from evalstream.kafka.client.errors import KafkaFailure, persist
@@ -67,10 +67,12 @@ class Assignment:
         self._producer = AsyncProducer(
             config.kafka, parts.topic_limits, self.partitions.has_backlog
         )
-        self._changelog = Changelog(config.kafka.group_id, self._producer)
-        outputs = Outputs(config.outputs, self._producer, recorder.retry_written)
+        outputs = Outputs(
+            config.outputs, self._producer, recorder.retry_written, recorder.set_aside
+        )
+        self._changelog = Changelog(config.kafka.group_id, self._producer, outputs)
         retriever = StreamRetriever(stream, parts.inputs, self.partitions, outputs)
-        self.run = Run(parts.engine, retriever._as_source(), outputs, LIVE, store=self._changelog)
+        self.run = Run(parts.engine, retriever._as_source(), outputs, WORKER, store=self._changelog)
         self._ending = asyncio.Event()
 
     def end(self) -> None:
@@ -84,11 +86,14 @@ class Assignment:
         return bool(self.partitions.recreated) and not self._ending.is_set()
 
     async def work(self) -> None:
+        # Restoring sessions may close some, so the engine runs from the start.
+        running = asyncio.create_task(self.run.complete())
         try:
-            await self._until_ending(self._open())
+            await self._until_ending(self._open(), running)
             if not self._ending.is_set():
-                await self._score()
+                await self._score(running)
         finally:
+            _cancel(running)
             self._producer.close()
             await self.partitions.close()
             for wait in _WAITS:
@@ -101,7 +106,13 @@ class Assignment:
         await self.partitions.open(self._names)
         gatherer, partitions = self.run.gatherer, self.partitions.all.values()
         recovery = Recovery(
-            self._kafka, self._member, self._health, self._producer, self._changelog, gatherer
+            self._kafka,
+            self._member,
+            self._health,
+            self._producer,
+            self._changelog,
+            self.run,
+            self._parts.config.limits.open_sessions_bytes,
         )
         for entry in self._parts.config.inputs:
             own = [each for each in partitions if each.name[0] == entry.topic]
@@ -119,9 +130,9 @@ class Assignment:
             ),
         )
 
-    async def _score(self) -> None:
+    async def _score(self, running: asyncio.Task[None]) -> None:
         chores = (self._commit_regularly, self._measure_regularly, self._watch_progress)
-        tasks = [asyncio.create_task(work()) for work in (self.run.complete, *chores)]
+        tasks = [running, *(asyncio.create_task(chore()) for chore in chores)]
         watching = asyncio.create_task(self.partitions.until_recreated())
         try:
             await self._until_ending(self._fetch(), watching, *tasks)
@@ -130,8 +141,7 @@ class Assignment:
             await self._drain(tasks)
         finally:
             for task in (watching, *tasks):
-                task.cancel()
-                task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+                _cancel(task)
             await asyncio.wait(tasks, timeout=2)
             if not self._member.evicted:
                 await self._commit_at_last()
@@ -147,15 +157,25 @@ class Assignment:
             return
         if self._channel.empty():
             await self._channel.put([])  # The retriever may be waiting, and must see the end.
+        winding_down = asyncio.create_task(self._wind_down())
+        tasks.append(winding_down)
         drain = self._kafka.drain_timeout
         done, _ = await asyncio.wait(tasks, timeout=drain, return_when=asyncio.FIRST_COMPLETED)
         for task in done:
             task.result()
-        if not done and capacity.claims:
+        if capacity.claims and done:
+            log.info("Leaving %d messages that were waiting for a call.", capacity.claims)
+        elif capacity.claims:
             log.warning(
                 "%d messages outlasted kafka.drain_timeout, and will be read again.",
                 capacity.claims,
             )
+
+    async def _wind_down(self) -> None:
+        await self.run.wind_down()
+        # Other partitions' later messages may have finished too, and only need their acks.
+        await self._producer.flush()
+        await self.run.settler.finish_acks(timeout=1)
 
     async def _commit_at_last(self) -> None:
         """Whatever went wrong, the finished prefix is safe to commit."""
@@ -220,9 +240,9 @@ class Assignment:
             await asyncio.sleep(1)
 
     async def _watch_progress(self) -> None:
-        producer, health, pipeline = self._producer, self._health, self.run.pipeline
+        producer, health = self._producer, self._health
         while True:
-            confirmed, calls = producer.confirmed, pipeline.calls_ended
+            confirmed = producer.confirmed
             await asyncio.sleep(0.5)
             # A refused deletion in the changelog is noticed only here, since no message awaits it.
             if producer.failure is not None:
@@ -234,8 +254,14 @@ class Assignment:
             else:
                 cause = producer.watch.cause or "Check the output topics."
                 health.waiting("results", f"Kafka has confirmed no result. {cause}")
-            busy = producer.confirmed != confirmed or pipeline.calls_ended != calls
-            if busy or not self.run.capacity.claims:
+            if (claim := self.run.held_up_by()) is None:
                 health.done("calls")
             else:
-                health.waiting("calls", "no call has ended", grace=self._parts.longest_call)
+                work = claim.delivery.origin if claim.delivery else "a closed session"
+                stall = f"no call has ended for {work}, which holds up the commit"
+                health.waiting("calls", stall, grace=self._parts.longest_call)
+
+
+def _cancel(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())

@@ -16,11 +16,14 @@ import secrets
 from collections.abc import Iterable, Mapping, Sequence
 
 from evalstream.engine.ports import TurnStore
+from evalstream.errors import UnreadableError
 from evalstream.kafka.client.async_producer import AsyncProducer
 from evalstream.kafka.client.group import Commit
 from evalstream.kafka.client.producer import Write
 from evalstream.kafka.client.record import KafkaRecord, TopicPartition
-from evalstream.kafka.shrinking import shrink_json
+from evalstream.kafka.outputs import Outputs
+from evalstream.kafka.shrinking import shrink_stored_turn
+from evalstream.model.result import RecordSource
 from evalstream.model.work import Delivery
 
 _WRITERS_LISTED = 32
@@ -39,12 +42,16 @@ def changelog_topic(group: str, topic: str) -> str:
 class Changelog(TurnStore):
     """Serves one assignment."""
 
-    def __init__(self, group: str, producer: AsyncProducer) -> None:
+    def __init__(self, group: str, producer: AsyncProducer, outputs: Outputs) -> None:
         super().__init__()
+        self._outputs = outputs
         self._group = group
         self._producer = producer
         self._writer = secrets.token_hex(4)
         self._closed: list[Sequence[str]] = []
+        self._read: dict[str, bytes] = {}
+        """Entries that have been read from the topic, until `take_over`."""
+        self.bytes_read = 0
 
     def new_key(self, delivery: Delivery, index: int) -> str:
         return f"{delivery.origin}:{index}:{self._writer}"
@@ -56,6 +63,9 @@ class Changelog(TurnStore):
         super().put(key, write.value or turn)
         return confirmation
 
+    def reject(self, key: str, error: UnreadableError) -> asyncio.Future[None]:
+        return self._outputs.set_aside(source_of(key), self.get(key), error)
+
     def drop(self, keys: Sequence[str]) -> None:
         super().drop(keys)
         self._closed.append(keys)
@@ -64,28 +74,31 @@ class Changelog(TurnStore):
         """Take in records of an input's changelog. Raises ValueError for one that isn't ours."""
         for change in changes:
             key = (change.key or b"").decode()
-            if change.value is None:
-                self._turns.pop(key, None)
-            elif _KEY.fullmatch(key) and _place(key)[:2] == (topic, change.partition):
-                self._turns[key] = change.value
-            else:
-                raise ValueError(key)
+            self.bytes_read -= len(self._read.pop(key, b""))
+            if change.value is not None:
+                if not _KEY.fullmatch(key) or _place(key)[:2] != (topic, change.partition):
+                    raise ValueError(key)
+                self._read[key] = change.value
+                self.bytes_read += len(change.value)
+
+    def forget_read(self) -> None:
+        self._read, self.bytes_read = {}, 0
 
     def take_over(
         self, commits: Mapping[TopicPartition, Commit]
     ) -> dict[TopicPartition, list[str]]:
-        """Each partition's keys that count, in order, given its commit. Its others are deleted."""
+        """Keep the entries read that count, given their partitions' commits, and delete the others.
+        Gives each partition's keys, in order."""
         keys: dict[TopicPartition, list[str]] = {name: [] for name in commits}
         writers = {name: _writers(commit.note) for name, commit in commits.items()}
-        for place, key in sorted((_place(key), key) for key in self._turns):
+        for place, key in sorted((_place(key), key) for key in self._read):
             name, (offset, _, writer) = place[:2], place[2:]
-            if name not in commits:
-                continue
             if offset < commits[name].offset and _owned(writer, offset, writers[name]):
                 keys[name].append(key)
+                self._turns[key] = self._read[key]
             else:
-                del self._turns[key]
                 self._delete([key])
+        self.forget_read()
         return keys
 
     def note(self, offset: int, earlier: str) -> str:
@@ -110,8 +123,15 @@ class Changelog(TurnStore):
 
     def _write(self, key: str, value: bytes | None) -> Write:
         topic, partition, *_ = _place(key)
-        changelog, shrink = changelog_topic(self._group, topic), shrink_json if value else None
-        return Write(changelog, key.encode(), value, shrink, partition=partition)
+        shrink = shrink_stored_turn if value else None
+        return Write(
+            changelog_topic(self._group, topic), key.encode(), value, shrink, partition=partition
+        )
+
+
+def source_of(key: str) -> RecordSource:
+    topic, partition, offset, *_ = _place(key)
+    return RecordSource(topic=topic, partition=partition, offset=offset)
 
 
 def _place(key: str) -> tuple[str, int, int, int, str]:

@@ -50,7 +50,8 @@ class App(faust.App):
             broker_client_id="evalstream",
             broker_credentials=faust_credentials(kafka),
             broker_session_timeout=kafka.session_timeout,
-            broker_heartbeat_interval=min(3, kafka.session_timeout / 4),
+            # A worker learns of a rebalance by a heartbeat, and the whole group waits for it.
+            broker_heartbeat_interval=min(0.5, kafka.session_timeout / 4),
             broker_rebalance_timeout=kafka.drain_timeout + 20,
             # A join is answered only once every member has drained.
             broker_request_timeout=max(kafka.session_timeout, kafka.drain_timeout + 20) + 5,

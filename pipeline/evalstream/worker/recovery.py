@@ -1,24 +1,27 @@
 """Bringing back the open sessions of partitions that a worker has been given."""
 
 import asyncio
+import math
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
 from evalstream.config.keys import InputConfig
-from evalstream.engine.sessions import Gatherer
-from evalstream.errors import EvalstreamError
+from evalstream.engine.run import Run
+from evalstream.errors import EvalstreamError, UnreadableError
 from evalstream.kafka.client.async_producer import AsyncProducer
 from evalstream.kafka.client.cluster import Cluster
 from evalstream.kafka.client.errors import persist
 from evalstream.kafka.client.group import Commit, Member
 from evalstream.kafka.client.reader import read_topics
+from evalstream.kafka.client.record import KafkaRecord
+from evalstream.kafka.inputs import skip_error, skipped_places
 from evalstream.kafka.partitions import Partition
 from evalstream.kafka.settings import KafkaConfig
 from evalstream.telemetry.health import Health
-from evalstream.worker.changelog import Changelog, changelog_topic
+from evalstream.worker.changelog import Changelog, changelog_topic, source_of
 from evalstream.worker.topics import prepare_changelog
 
 
@@ -29,30 +32,52 @@ class Recovery:
     health: Health
     producer: AsyncProducer
     changelog: Changelog
-    gatherer: Gatherer
+    run: Run
+    most_bytes: int
 
     async def restore(self, options: InputConfig, partitions: Sequence[Partition]) -> None:
         """`partitions` are of one input, and stand at their committed offsets."""
-        topic = options.topic
-        commits = {each.name: Commit(each.position, each.note) for each in partitions}
         try:
-            while not await self._read_changelog(topic, [number for _, number in commits]):
-                await asyncio.sleep(1)
-            # Taking over deletes entries, which would be a successor's if this worker has been
-            # frozen and replaced. Kafka takes a commit only from a member, so one rules that out.
-            await persist(partial(self.member.commit, commits))
-            for name, keys in self.changelog.take_over(commits).items():
-                await self.gatherer.restore(keys, name, options)
+            if not await self._restore(options, partitions, self.most_bytes):
+                # Several workers may have held these sessions. Each partition had just one, so
+                # take them one at a time, and close sessions in between to stay within the limit.
+                for each in partitions:
+                    await self._restore(options, [each], math.inf)
         except ValueError:
+            name = changelog_topic(self.kafka.group_id, options.topic)
             raise EvalstreamError(
-                f"Topic {changelog_topic(self.kafka.group_id, topic)!r} holds sessions in a form "
-                "that this version can't read. Run the version that wrote them, or a later one."
+                f"Topic {name!r} holds sessions in a form that this version can't read. "
+                "Run the version that wrote them, or a later one."
             ) from None
+
+    async def _restore(
+        self, options: InputConfig, partitions: Sequence[Partition], most_bytes: float
+    ) -> bool:
+        """False, with nothing done, if their entries are more than `most_bytes`."""
+        commits = {each.name: Commit(each.position, each.note) for each in partitions}
+        while not await self._read_changelog(options.topic, [n for _, n in commits], most_bytes):
+            await asyncio.sleep(1)
+        if self.changelog.bytes_read > most_bytes:
+            self.changelog.forget_read()
+            return False
+        # Taking over deletes entries, which would be a successor's if this worker has been
+        # frozen and replaced. Kafka takes a commit only from a member, so one rules that out.
+        await persist(partial(self.member.commit, commits))
+        for name, keys in self.changelog.take_over(commits).items():
+            await self.run.gatherer.restore(keys, name, options, _skipped(keys, options))
         for each in partitions:
             each.note = self.changelog.note(each.position, each.note)
+        await self.run.close_due_sessions(self._progressed)
+        return True
 
-    async def _read_changelog(self, topic: str, numbers: Collection[int]) -> bool:
-        """False if Kafka failed. The watchdog decides when to give up."""
+    def _progressed(self) -> None:
+        self.health.restart("opening", "the worker has been restoring sessions")
+
+    async def _read_changelog(
+        self, topic: str, numbers: Collection[int], most_bytes: float
+    ) -> bool:
+        """Read to its end, or until there are too many entries. False if Kafka failed: the
+        watchdog decides when to give up."""
 
         def prepare() -> str:
             # The input may have been given partitions since the worker started.
@@ -68,12 +93,29 @@ class Recovery:
             records = await asyncio.to_thread(
                 read_topics, self.kafka, [changelog], only=only, stop=stop
             )
-            while changes := await asyncio.to_thread(lambda: list(islice(records, 2000))):
+            while self.changelog.bytes_read <= most_bytes and (
+                changes := await asyncio.to_thread(_take_some, records)
+            ):
                 self.changelog.apply(topic, changes)
-                self.health.restart("opening", "the worker has been restoring sessions")
+                self._progressed()
         except EvalstreamError as error:
             self.health.waiting("opening", f"sessions could not be restored. {error}")
             return False
         finally:
             stop.set()
         return True
+
+
+def _take_some(records: Iterator[KafkaRecord]) -> list[KafkaRecord]:
+    some, size = [], 0
+    for record in islice(records, 2000):
+        some.append(record)
+        if (size := size + len(record.value or b"")) > 2**22:
+            break
+    return some
+
+
+def _skipped(keys: list[str], options: InputConfig) -> dict[str, UnreadableError]:
+    """A gathered turn may crash a metric only when its session closes, long after its commit."""
+    named = skipped_places(options)
+    return {key: skip_error() for key in keys if named and str(source_of(key)) in named}

@@ -35,7 +35,7 @@ class Write:
     key: bytes | None
     value: bytes | None
     shrink: Callable[["Write", int], None] | None = None
-    """Cuts the write down to a size, if the topic won't take it."""
+    """Cuts the write down to a size, if the topic won't take it, or sends it to another."""
     headers: Headers | None = None
     partition: int = -1
     timestamp_ms: int = 0
@@ -57,7 +57,10 @@ def fit(write: Write, limits: TopicLimits) -> None:
     """Shrink a write that is over its topic's limit, if it can be shrunk."""
     room = (limits.get(write.topic) or _USUAL_LIMIT) - _FRAMING
     if write.size > room and write.shrink is not None:
+        topic = write.topic
         write.shrink(write, room)
+        if write.topic != topic:
+            fit(write, limits)
 
 
 class Producer:
@@ -153,10 +156,10 @@ class Producer:
         """The topic's limit is lower than we knew, and the broker refused the whole batch.
         So try the write by itself, and after that at half the size each time."""
         if write.sent_alone:
-            before = write.size
+            before, topic = write.size, write.topic
             if write.shrink is not None:
                 write.shrink(write, before // 2)
-            if write.size >= before:
+            if write.size >= before and write.topic == topic:
                 return False
         if self._single is None:
             log.warning("Topic %r refused a batch as too large; resending singly.", write.topic)
