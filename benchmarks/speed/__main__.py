@@ -112,7 +112,9 @@ def _repeat(name: str, row: Row, contenders: list[str], bench: Bench) -> dict[st
         started = time.monotonic()
         try:
             sample = row.runs[contender](bench, samples)
-            outcome = f"{sample['rate']:,.0f}/s, {sample['cpu_us']:,.0f} µs of CPU each"
+            outcome = f"{sample['results']:,} results"
+            if "rate" in sample:
+                outcome += f", {sample['rate']:,.0f}/s, {sample['cpu_us']:,.0f} µs of CPU each"
         except (RunFailed, KafkaException) as error:
             sample, outcome = {"error": str(error)}, f"FAILED: {error}"
         samples[contender] = sample

@@ -7,12 +7,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from benchmarks.speed import strain_runs
 from benchmarks.speed.figures import Target, call_limit
 from benchmarks.speed.kafka_runs import SESSION_TIMEOUT, KafkaRun, Peer, SessionsRun
 from benchmarks.speed.library_runs import LibraryRun
 from benchmarks.speed.processes import Delays
+from benchmarks.speed.strain_runs import MemoryRun, RescaleRun
 
-Run = KafkaRun | SessionsRun | LibraryRun
+Run = KafkaRun | SessionsRun | LibraryRun | MemoryRun | RescaleRun
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,15 @@ def _over_old(label: str, figure: str = "rate", **bounds: Any) -> Target:
 
 def _memory_under(megabytes: int) -> Target:
     return Target("peak memory", "peak_mb", at_most=megabytes, unit="MB")
+
+
+def _large(title: str, run: MemoryRun, mebibytes: int = 750) -> Row:
+    most = mebibytes * 2**20 // 10**6
+    targets = [_memory_under(most)]
+    if "session_idle" in run.inputs:
+        label = "peak memory of the successor"
+        targets.append(Target(label, "recovered_peak_mb", at_most=most, unit="MB"))
+    return Row(title, {"evalstream": run}, targets, once=True)
 
 
 def _memory_flat(early: int, late: int) -> Target:
@@ -222,5 +233,30 @@ ROWS = {
             ),
         ],
         once=True,
+    ),
+    "long-sessions": _large(
+        "700 sessions of 20 turns with a 50 kB context, three metrics on a 2 s judge",
+        MemoryRun(strain_runs.long_session, 700, Delays(2)),
+        mebibytes=500,
+    ),
+    "chinese-sessions": _large(
+        "7,000 open sessions, each with a Chinese context of 120 kB, then SIGKILL",
+        MemoryRun(strain_runs.chinese_context, 7000, inputs={"session_idle": 3600}),
+    ),
+    "every-limit": _large(
+        "2,000 open sessions with an emoji in a 230 kB context, three metrics on a 2 s judge",
+        MemoryRun(strain_runs.emoji_context, 2000, Delays(2), {"session_idle": 3600}),
+    ),
+    "empty-objects": _large(
+        "Messages of 5,000,000 and of 990,000 empty objects, behind a 2 s judge",
+        MemoryRun(strain_runs.empty_objects, 12, Delays(2)),
+    ),
+    "rescale": Row(
+        "Two workers to three and back, behind a backlog and a judge that takes 1 or 2 s",
+        {"evalstream": RescaleRun(Delays(1, 0.5, 2))},
+        [
+            Target("longest pause of a partition", "partition_pause_s", at_most=5, unit="s"),
+            Target("paid calls repeated", "repeated_calls", at_most=0, unit="calls"),
+        ],
     ),
 }

@@ -3,9 +3,10 @@
 import time
 import uuid
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, Self
 
-from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec  # type: ignore[attr-defined]
 from pydantic_core import from_json
 
@@ -14,6 +15,7 @@ from evalstream.kafka.client.cluster import Cluster
 from evalstream.kafka.settings import KafkaConfig
 
 _TICK = 0.005
+_LARGEST = 20_000_000
 
 
 class Topics:
@@ -23,20 +25,27 @@ class Topics:
         self.input, self.results = f"{self.group}.in", f"{self.group}.results"
         self._client: dict[str, Any] = {"bootstrap.servers": servers, "log_level": 0}
         self._admin = AdminClient(self._client)
-        self._producer = Producer(self._client | {"linger.ms": 1, "enable.idempotence": True})
+        self._producer = Producer(
+            self._client
+            | {"linger.ms": 1, "enable.idempotence": True, "message.max.bytes": _LARGEST}
+        )
 
     def __enter__(self) -> Self:
         # The broker stamps the results, so that one clock times every contender.
         stamped = {"message.timestamp.type": "LogAppendTime"}
         new = [
-            NewTopic(self.input, self.partitions, 1),
+            NewTopic(self.input, self.partitions, 1, config={"max.message.bytes": str(_LARGEST)}),
             NewTopic(self.results, self.partitions, 1, config=stamped),
         ]
         for created in self._admin.create_topics(new).values():
             created.result()
         while len(self._producer.list_topics(self.input, 30).topics[self.input].partitions) < 1:
             time.sleep(0.05)
-        return self
+        while True:  # The results' partitions may take a moment longer to have leaders.
+            with suppress(KafkaException):
+                self.written()
+                return self
+            time.sleep(0.05)
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if kind is not KeyboardInterrupt:
