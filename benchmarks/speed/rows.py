@@ -236,7 +236,7 @@ ROWS = {
     ),
     "long-sessions": _large(
         "700 sessions of 20 turns with a 50 kB context, three metrics on a 2 s judge",
-        MemoryRun(strain_runs.long_session, 700, Delays(2)),
+        MemoryRun(strain_runs.long_session, 700, Delays(2), enough=200),
         mebibytes=500,
     ),
     "chinese-sessions": _large(

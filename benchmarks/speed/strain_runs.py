@@ -59,7 +59,7 @@ def emoji_context(traffic: Traffic, number: int) -> dict[str, Any]:
 
 
 def empty_objects(traffic: Traffic, number: int) -> dict[str, Any]:
-    """Every other message is 15 MB and over `limits.values`. The rest are just within it."""
+    """Every other one is 15 MB, and over `limits.message_values`. The rest are just within it."""
     return _alone(traffic, number, unknown=[{}] * (5_000_000 if number % 2 else 990_000))
 
 
@@ -71,6 +71,8 @@ class MemoryRun:
     count: int
     judge: Delays | None = None
     inputs: Mapping[str, Any] = field(default_factory=dict)
+    enough: int | None = None
+    """Stop once so many are committed, with the worker still full."""
     requirements = None
 
     def __call__(self, bench: Bench, earlier: Mapping[str, Sample]) -> Sample:
@@ -87,7 +89,7 @@ class MemoryRun:
                 if judge and wait_for(topics.written, 1, [first]):
                     time.sleep(_FILLING_SECONDS)
                     judge.hurry()
-                if not wait_for(topics.committed, self.count, [first]):
+                if not wait_for(topics.committed, self.enough or self.count, [first]):
                     raise RunFailed(f"it committed {topics.committed():,} of {self.count:,}")
                 sessions = first.gauge("open_sessions")
             sample = {"peak_mb": first.peak_mb, "results": topics.written()}

@@ -79,11 +79,11 @@ def test_a_worker_filled_by_a_slow_judge_stays_healthy_and_reports_its_lag(make_
 def test_one_partitions_backlog_does_not_keep_the_others_waiting(make_pipeline):
     pipeline = make_pipeline(kafka=NEVER_MISSED, metrics=["empty"])
     for partition in (0, 1):
-        fill(pipeline, partition, 6000)
+        fill(pipeline, partition, 3000)
     pipeline.start()
     pipeline.wait_for_commit()
-    first = sorted(pipeline.results(), key=lambda result: result.scored_at)[:6000]
-    assert 1500 <= sum(result.source.partition for result in first) <= 4500
+    first = sorted(pipeline.results(), key=lambda result: result.scored_at)[:400]
+    assert 100 <= sum(result.source.partition for result in first) <= 300
 
 
 def test_a_stop_does_not_wait_for_metrics_that_will_not_be_cancelled(make_pipeline):

@@ -13,7 +13,7 @@ from evalstream.formats.settings import FORMATS
 from evalstream.metrics.catalog import METRICS
 from evalstream.options import parameters
 from evalstream.runners.catalog import RUNNERS
-from evalstream.telemetry.series import SERIES
+from evalstream.telemetry.series import CHOSEN, SERIES
 
 
 def surface():
@@ -32,9 +32,9 @@ def surface():
     yield from (f"config {key}" for key in _keys(Config))
     for kind, names in (("metric", METRICS), ("runner", RUNNERS), ("format", FORMATS)):
         yield from (f"{kind} {name}" for name in names)
-    yield from (
-        f"series {name} {kind} {labels}".strip() for name, (kind, labels, _) in SERIES.items()
-    )
+    for name, (kind, labels, _) in SERIES.items():
+        # The labels that a user chooses have no names of ours.
+        yield " ".join(["series", name, kind, *labels.replace(CHOSEN, "").split()])
 
 
 def _keys(model):

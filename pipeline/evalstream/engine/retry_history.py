@@ -66,8 +66,12 @@ def _with_history(retry: Retry, history: list[ChatMessage], link: EarlierHistory
     (conversation,) = retry.conversations
     (step,) = conversation.steps
     step = replace(step, batch=step.batch.model_copy(update={"history": history}))
-    conversations = [replace(conversation, steps=[step])]
-    return retry.model_copy(update={"conversations": conversations, "earlier_history": link})
+    changes = {
+        "schema_version": 2 if link else 1,
+        "conversations": [replace(conversation, steps=[step])],
+        "earlier_history": link,
+    }
+    return retry.model_copy(update=changes)
 
 
 def _length(messages: list[ChatMessage]) -> int:

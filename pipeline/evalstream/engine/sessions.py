@@ -28,7 +28,7 @@ SessionKey = tuple[str, str, str]
 
 # What the gatherer's own objects take in memory, as measured on 64-bit CPython.
 _SESSION_BYTES = 1400
-_TURN_BYTES = 1000
+TURN_BYTES = 1000
 
 
 @dataclass(slots=True, eq=False)
@@ -300,7 +300,7 @@ class Gatherer:
         """Its text is held twice: stored, and in the session's transcript."""
         batch = turn.turns[0].batch
         texts = getsizeof(batch.query) + getsizeof(batch.assistant) + getsizeof(batch.qa_id)
-        real = _TURN_BYTES + len(self.store.get(key)) + texts
+        real = TURN_BYTES + len(self.store.get(key)) + texts
         self._hold(session, real - self._estimates.pop(key))
 
     def _hold(self, session: GatheredSession, size: int) -> None:

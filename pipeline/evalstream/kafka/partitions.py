@@ -22,6 +22,7 @@ from evalstream.kafka.topic_watch import TopicWatch
 log = logging.getLogger("evalstream")
 
 _FETCH_WAIT_SECONDS = 0.1
+_FIRST_FETCH_SECONDS = 1.0
 _WATCH_SECONDS = 1.0
 
 
@@ -164,8 +165,12 @@ class Partitions:
             await self._committed.wait()
             await asyncio.sleep(0.02)  # A commit that freed nothing must not start a busy loop.
             names, room = self.with_room()
+        starting = not reader.positions
         reader.unassign(reader.positions.keys() - names)
         reader.assign({n: self.all[n].position for n in names if n not in reader.positions})
+        if starting and len(behind := {n for n in names if self.all[n].lag()[0] > 0}) > 1:
+            # Or the first that the broker sends would fill the engine, and the others would wait.
+            await self._thread.call(partial(reader.fetch_ahead, behind, _FIRST_FETCH_SECONDS))
         most = min(room, MOST_RECORDS)
         # Behind a backlog the records are there already, and a thread would only slow them down.
         fetches = reader.read(most) or await self._thread.call(

@@ -29,6 +29,7 @@ log = logging.getLogger("evalstream")
 _COMMIT_SECONDS = 0.5
 # Tells these commits from those of a 0.1 script, which left some partitions with none.
 _COMMIT_NOTE = "KafkaRetriever"
+_RECORDS_A_TURN = 16
 
 
 class TopicMessage(NamedTuple):
@@ -53,7 +54,7 @@ class TopicRetriever(QueueRetriever):
         wrapped = type(self)._consume_queue is not TopicRetriever._consume_queue
         async with aclosing(self._fetched()) as fetched:
             async for batches in fetched:
-                for partition, records, position in batches:
+                for partition, records, position in _in_turns(batches):
                     for record in records:
                         if partition.revoked:
                             break
@@ -216,6 +217,22 @@ class KafkaRetriever(TopicRetriever):
             for task in (opening, *tasks):
                 task.cancel()
             await partitions.close()
+
+
+def _in_turns(batches: list[RecordBatch]) -> list[RecordBatch]:
+    """A few records of each partition in turn. Behind a slow judge, a whole fetch of one partition
+    would keep the others waiting for seconds."""
+    longest = max((len(batch.records) for batch in batches), default=0)
+    if len(batches) == 1 or longest <= _RECORDS_A_TURN:
+        return batches
+    pieces = []
+    for start in range(0, longest, _RECORDS_A_TURN):
+        end = start + _RECORDS_A_TURN
+        for partition, records, position in batches:
+            if start < len(records) or not start:
+                after = records[end].offset if end < len(records) else position
+                pieces.append(RecordBatch(partition, records[start:end], after))
+    return pieces
 
 
 async def _try_commit(partitions: Partitions) -> None:

@@ -34,13 +34,13 @@ class WorkLimits(Settings):
     in_flight: PositiveInt = 2000
     """Messages being worked on."""
     in_flight_bytes: PositiveInt = 64 * 2**20
-    """The size of those messages, and of scored ones that wait for an earlier turn."""
+    """The memory of those messages, as they came and decoded, and of those queued behind them."""
     window: PositiveInt = 100_000
     """Messages read but not yet committed, and so the most that a crash repeats."""
     open_sessions: PositiveInt = 100_000
     """Sessions being gathered. Past it, the one idle for longest closes."""
     open_sessions_bytes: PositiveInt = 256 * 2**20
-    """The size of the sessions being gathered. Past it, the one idle for longest closes."""
+    """The memory of the sessions being gathered. Past it, the one idle for longest closes."""
     gathered_turns: PositiveInt = 500
     """A session being gathered closes at this many turns."""
     gathered_bytes: PositiveInt = 4 * 2**20

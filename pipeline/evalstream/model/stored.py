@@ -64,7 +64,8 @@ class EarlierHistory(BaseModel):
 class Retry(BaseModel):
     """What is needed to finish a result whose runner or metric failed."""
 
-    schema_version: Literal[1] = 1
+    schema_version: Literal[1, 2] = 1
+    """2 with `earlier_history`, so that release 0.1 can't take a part of a history for all."""
     id: str
     """The result's id."""
     kind: Kind

@@ -16,6 +16,7 @@ import secrets
 from collections.abc import Iterable, Mapping, Sequence
 
 from evalstream.engine.ports import TurnStore
+from evalstream.engine.sessions import TURN_BYTES
 from evalstream.errors import UnreadableError
 from evalstream.kafka.client.async_producer import AsyncProducer
 from evalstream.kafka.client.group import Commit
@@ -74,12 +75,13 @@ class Changelog(TurnStore):
         """Take in records of an input's changelog. Raises ValueError for one that isn't ours."""
         for change in changes:
             key = (change.key or b"").decode()
-            self.bytes_read -= len(self._read.pop(key, b""))
+            if key in self._read:
+                self.bytes_read -= len(self._read.pop(key)) + TURN_BYTES
             if change.value is not None:
                 if not _KEY.fullmatch(key) or _place(key)[:2] != (topic, change.partition):
                     raise ValueError(key)
                 self._read[key] = change.value
-                self.bytes_read += len(change.value)
+                self.bytes_read += len(change.value) + TURN_BYTES
 
     def forget_read(self) -> None:
         self._read, self.bytes_read = {}, 0

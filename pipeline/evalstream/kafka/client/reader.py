@@ -6,7 +6,7 @@ import operator
 import sys
 import threading
 import time
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Generator, Iterable, Mapping, Set
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -21,6 +21,7 @@ from evalstream.kafka.client.connection import ConnectionWatch
 from evalstream.kafka.client.errors import failure
 from evalstream.kafka.client.record import KafkaRecord, TopicPartition
 from evalstream.kafka.settings import KafkaConfig
+from evalstream.model.text import fair_share
 
 MOST_RECORDS = 500
 """In one `Reader.read`."""
@@ -104,29 +105,39 @@ class Reader:
     def read(self, most: int = MOST_RECORDS, wait: float = 0) -> dict[TopicPartition, Fetch]:
         """What has been fetched by now, or else what comes first within `wait` seconds.
 
-        The partitions take turns, so that one's backlog doesn't keep the others waiting. Only a
-        failure that waiting won't cure is raised: librdkafka retries the others.
+        The partitions get equal shares, so that one's backlog doesn't keep the others waiting.
+        Only a failure that waiting won't cure is raised: librdkafka retries the others.
         """
-        while self._records_ahead < _AHEAD_RECORDS and self._bytes_ahead < _AHEAD_BYTES:
-            if self._take_in(0 if self._ahead else wait) < _TAKE_AT_ONCE:
-                break
+        while self._has_room() and self._take_in(0 if self._ahead else wait) >= _TAKE_AT_ONCE:
+            pass
+        share = max(1, fair_share([len(each.records) for each in self._ahead.values()], most))
         fetches = {}
-        while self._ahead and most > 0:
-            name = next(iter(self._ahead))
+        for name in list(self._ahead):
+            if most <= 0:
+                break
             fetch = self._ahead.pop(name)
-            if len(fetch.records) > most:
-                rest = self._ahead[name] = replace(fetch, records=fetch.records[most:])
-                fetch = Fetch(rest.records[0].offset, fetch.records[:most])
+            if len(fetch.records) > share:
+                rest = self._ahead[name] = replace(fetch, records=fetch.records[share:])
+                fetch = Fetch(rest.records[0].offset, fetch.records[:share])
             fetches[name], self.positions[name] = fetch, fetch.position
             self._count(fetch.records, -1)
             most -= len(fetch.records)
         return fetches
+
+    def fetch_ahead(self, names: Set[TopicPartition], wait: float) -> None:
+        """Wait until each of these has something to read, or there is no room for more."""
+        until = time.monotonic() + wait
+        while names - self._ahead.keys() and self._has_room() and time.monotonic() < until:
+            self._take_in(0.05)
 
     def close(self) -> None:
         self._consumer.close()
         # glibc keeps what librdkafka's threads have freed: some 60 MB more at every rebalance.
         if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
             trim(0)
+
+    def _has_room(self) -> bool:
+        return self._records_ahead < _AHEAD_RECORDS and self._bytes_ahead < _AHEAD_BYTES
 
     def _take_in(self, wait: float) -> int:
         """Move some messages from librdkafka's queue into `_ahead`, and say how many."""
