@@ -40,6 +40,11 @@ _WITH_CONTEXTS = KafkaRun(10_000, contexts=True, paced_seconds=0)
 _JUDGE_200MS = KafkaRun(15_000, judge=Delays(0.2), calls=1000)
 _JUDGE_1S = KafkaRun(2400, judge=Delays(1), calls=300, paced_seconds=0)
 _JUDGE_2S = KafkaRun(12_000, judge=Delays(2), calls=2000, partitions=1)
+# Until the first slow calls end, ever more slots go to them: measure after that.
+_SLOW_TAIL = replace(
+    _JUDGE_2S, judge=Delays(2, 0.01, 30), messages=48_000, span=(31_000, 41_000), paced_seconds=0
+)
+_BACKLOG = replace(_JUDGE_1S, messages=200_000, partitions=1, span=(750, 3150), drains=False)
 _LOCAL = KafkaRun(20_000)
 _SHADOWED = KafkaRun(30_000, paced_seconds=0)
 
@@ -73,6 +78,9 @@ def _memory_flat(early: int, late: int) -> Target:
     label = f"memory after {late:,}, over that after {early:,}"
     return Target(label, "late_over_early", at_least=0.9, at_most=1.1, unit="%")
 
+
+# Both versions wait for the same judge, so neither can be ahead by more than the noise.
+_LEVEL_WITH_OLD = _over_old("rate", at_least=0.98)
 
 ROWS = {
     "trivial": Row(
@@ -134,32 +142,24 @@ ROWS = {
     ),
     "judge-2s": Row(
         "A 2 s judge, 2,000 in flight, one partition",
-        {"evalstream": _JUDGE_2S},
-        [_of_limit(call_limit(2000, 2), 0.9)],
+        {"evalstream": _JUDGE_2S, _OLD: _old(_JUDGE_2S)},
+        [_of_limit(call_limit(2000, 2), 0.9), _LEVEL_WITH_OLD],
     ),
     "judge-slow-tail": Row(
         "The same, with 1% of calls taking 30 s",
-        {
-            # Until the first slow calls end, ever more slots go to them: measure after that.
-            "evalstream": replace(
-                _JUDGE_2S,
-                judge=Delays(2, 0.01, 30),
-                messages=48_000,
-                span=(31_000, 41_000),
-                paced_seconds=0,
-            )
-        },
-        [_of_limit(call_limit(2000, 2, 0.01, 30), 0.85)],
+        {"evalstream": _SLOW_TAIL, _OLD: _old(_SLOW_TAIL)},
+        [_of_limit(call_limit(2000, 2, 0.01, 30), 0.85), _LEVEL_WITH_OLD],
         once=True,
     ),
     "backlog": Row(
         "A 1 s judge, 300 in flight, one partition with a backlog of 200,000",
-        {
-            "evalstream": replace(
-                _JUDGE_1S, messages=200_000, partitions=1, span=(750, 3150), drains=False
-            )
-        },
-        [_of_limit(call_limit(300, 1), 0.9), _memory_under(250)],
+        {"evalstream": _BACKLOG, _OLD: _old(_BACKLOG)},
+        [
+            _of_limit(call_limit(300, 1), 0.9),
+            _LEVEL_WITH_OLD,
+            _memory_under(250),
+            _over_old("peak memory", "peak_mb", at_most=1),
+        ],
     ),
     "library": Row(
         "A 50 ms judge through `Context.run`",
@@ -231,6 +231,7 @@ ROWS = {
                 "recovery_s",
                 unit="s",
             ),
+            _over_old("that time", "recovery_s", at_most=1),
         ],
         once=True,
     ),

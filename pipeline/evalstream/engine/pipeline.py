@@ -218,7 +218,9 @@ class Pipeline:
         if not work.written:
             work.scores = await self._scorer.turn(session, work, turn, stale)
         await self._lockstep.next_stage()
-        result = await self._masker.publishable(records.turn_result(session, work), turn.context)
+        result = records.turn_result(session, work)
+        if self._masker.changes_results:
+            result = await self._masker.publishable(result, turn.context)
 
         # 3. Write, after the session's earlier results.
         await self._lockstep.next_stage()

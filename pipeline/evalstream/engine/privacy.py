@@ -49,6 +49,7 @@ class Masker:
 
     def __init__(self, privacy: Privacy, aside: Aside) -> None:
         self.masks = privacy.mask is not None
+        self.changes_results = privacy != Privacy()
         self._privacy, self._aside = privacy, aside
         self._recent: OrderedDict[str, str] = OrderedDict()
         """A turn's text is masked for its judges, for its result and then as history."""

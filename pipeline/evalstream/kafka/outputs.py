@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Callable
-from functools import partial
+
+from pydantic_core import from_json
 
 from evalstream.config.keys import OutputsConfig
 from evalstream.engine.ports import Sink
@@ -32,7 +33,7 @@ class Outputs(Sink):
 
     def write(self, result: Result) -> asyncio.Future[None]:
         key = result.id if self._config.key == "id" else result.session_id[:256]
-        shrink = partial(self._shrink_or_set_aside, result.source)
+        shrink = shrink_result if self._on_set_aside is None else self._shrink_or_set_aside
         return self._producer.send(
             Write(self._config.results, key.encode(errors="replace"), encode(result), shrink)
         )
@@ -68,12 +69,13 @@ class Outputs(Sink):
         # It is marked as clipped, so that a replay reads the message and not this.
         return DeadLetter(source, NO_TIMESTAMP, error.code, error.detail, (), len(value)).headers()
 
-    def _shrink_or_set_aside(self, source: object, write: Write, limit: int) -> None:
+    def _shrink_or_set_aside(self, write: Write, limit: int) -> None:
         whole, before = write.value or b"", write.size
         shrink_result(write, limit)
         # The limit of a write that was sent alone is only a guess, so anything smaller is tried.
         fits = write.size <= limit or (write.sent_alone and write.size < before)
-        if not fits and self._on_set_aside is not None and isinstance(source, RecordSource):
+        if not fits:
+            source = RecordSource(**from_json(whole)["source"])
             detail = f"Its result is too large for {write.topic!r}, even with no text."
             error = UnreadableError("result_too_large", detail)
             write.topic, write.value, write.shrink = self._config.dead_letters, whole, shrink_letter

@@ -2,10 +2,16 @@
 of its text take four bytes, and an empty object takes 64."""
 
 from collections.abc import Iterable
+from operator import itemgetter
 from sys import getsizeof
 from typing import Any
 
-from evalstream.model.conversation import Batch, Dataset, Item
+from evalstream.model.conversation import Batch, Item, StreamedBatch
+
+_optional_parts = itemgetter(
+    *("context", "history", "attributes", "system_prompt", "ground_truth_assistant"),
+    *("observation", "agentic", "ground_truth_agentic", "logprobs"),
+)
 
 
 def footprint(value: Any) -> int:
@@ -28,27 +34,18 @@ def footprint(value: Any) -> int:
 
 def of_batch(batch: Batch) -> int:
     """Of what varies from one turn to the next. It is worked out for every message."""
-    size = getsizeof(batch.query) + getsizeof(batch.assistant) + len(batch.qa_id)
-    parts = (
-        batch.context,
-        batch.history,
-        batch.attributes,
-        batch.system_prompt,
-        batch.ground_truth_assistant,
-        batch.observation,
-        batch.agentic,
-        batch.ground_truth_agentic,
-        batch.logprobs,
-        batch.__pydantic_extra__,
-    )
-    return size + sum(map(footprint, filter(None, parts)))
+    size = batch.query.__sizeof__() + batch.assistant.__sizeof__() + len(batch.qa_id)
+    for part in _optional_parts(batch.__dict__):
+        if part:
+            size += footprint(part)
+    return size + footprint(extra) if (extra := batch.__pydantic_extra__) else size
 
 
 def of_items(items: Iterable[Item]) -> int:
     size = 0
     for item in items:
-        if isinstance(item, Dataset):
-            size += getsizeof(item.context) + sum(map(of_batch, item.conversation))
+        if isinstance(item, StreamedBatch):
+            size += item.metadata.context.__sizeof__() + of_batch(item.batch)
         else:
-            size += getsizeof(item.metadata.context) + of_batch(item.batch)
+            size += item.context.__sizeof__() + sum(map(of_batch, item.conversation))
     return size
