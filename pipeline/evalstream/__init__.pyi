@@ -3,6 +3,7 @@ from .errors import CallError as CallError
 from .errors import ConfigError as ConfigError
 from .errors import EvalstreamError as EvalstreamError
 from .errors import UnreadableError as UnreadableError
+from .formats.custom import Format as Format
 from .kafka.publisher import Publisher as Publisher
 from .kafka.retriever import KafkaRetriever as KafkaRetriever
 from .kafka.send_buffer import PublisherStats as PublisherStats
@@ -41,6 +42,7 @@ from .model.conversation import Batch as Batch
 from .model.conversation import ChatMessage as ChatMessage
 from .model.conversation import Dataset as Dataset
 from .model.conversation import IterationLevel as IterationLevel
+from .model.conversation import ModelCall as ModelCall
 from .model.conversation import SessionMetadata as SessionMetadata
 from .model.conversation import StreamedBatch as StreamedBatch
 from .model.result import Result as Result

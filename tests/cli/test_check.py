@@ -114,7 +114,7 @@ def test_a_sample_knows_of_runners_filters_and_long_sessions(site, apache_kafka)
     shown = site.run("check", "--sample", 2).stdout
     assert shown.count("response: (to come from the runner app)") == 3
     assert "and 2 more." in shown
-    assert "2 read, of which 1 filtered out." in shown
+    assert "2 read, of which 1 filtered out. Reasons: 1 where." in shown
 
 
 def test_a_sample_notices_event_times_far_from_the_records(site, apache_kafka):

@@ -107,3 +107,22 @@ def test_init_writes_a_config_that_works_and_keeps_one_that_exists(traffic):
     (folder / "evalstream.yaml").write_text("# mine")
     assert evalstream("init", cwd=folder).returncode == 2
     assert (folder / "evalstream.yaml").read_text() == "# mine"
+
+
+def test_the_summary_says_why_rows_gave_no_turn(tmp_path):
+    rows = [turn(1, env="test"), turn(2, env="test"), turn(3, response="__REDACTED__")]
+    done = evalstream("evaluate", write_lines(tmp_path / "in.jsonl", rows), "--where", "env!=test")
+    assert "Scored 0 turns" in done.stdout
+    assert "Filtered out 3:\n  2 where: " in done.stdout
+    assert "  1 hidden_content: a placeholder" in done.stdout
+
+
+@pytest.mark.parametrize("key", ["text", "query"], ids=["unreadable", "unanswered"])
+def test_fields_are_suggested_once_and_work(tmp_path, key):
+    row = {key: "Where is it?", "meta": {"bot": "support"}, "result": {"text": "In Leeds."}}
+    path = write_lines(tmp_path / "in.jsonl", [row, row])
+    shown = evalstream("evaluate", path).stderr
+    assert '  response: result.text is "In Leeds."' in shown
+    [flags] = [line.split()[2:] for line in shown.splitlines() if line.startswith("Try this")]
+    again = evalstream("evaluate", path, "--out", "-", *flags)
+    assert (again.returncode, read_lines(again.stdout)[0]["assistant"]) == (0, "In Leeds.")

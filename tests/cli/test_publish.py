@@ -147,6 +147,7 @@ def test_an_input_with_its_own_form_gets_the_rows_as_they_are(site, write, apach
     mine = {"request": {"text": "Hi?"}, "chat": "c1", "env": "prod"}
     done = site.run("publish", write(mine, mine | {"env": "test"}))
     assert done.stdout == f"Kafka confirmed 1 message on {site.turns}.\nFiltered rows: 1.\n"
+    assert "Filtered: 1 where" in done.stderr
     (record,) = read_all(apache_kafka, site.turns)
     assert (record.key, json.loads(record.value)) == (b"c1", mine)
     assert site.run("publish", write(mine), "--field", "query=chat").exit_code == 2

@@ -163,11 +163,6 @@ def test_a_quizs_choices_are_no_response():
     assert one(quiz).batch.assistant == "B"
 
 
-def test_error_text_is_no_answer():
-    log = {"request": {"messages": [user("q")]}, "response": {"error": {"message": "overloaded"}}}
-    assert one(log).batch.assistant == ""
-
-
 def test_a_greeting_is_history_and_messages_in_a_row_are_one():
     messages = [assistant("Hello"), user("a"), user("b"), assistant("c")]
     turn = one(messages).batch

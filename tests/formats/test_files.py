@@ -9,8 +9,7 @@ import tracemalloc
 import pytest
 
 from evalstream.errors import ConfigError, EvalstreamError
-from evalstream.formats import json_rows
-from evalstream.formats.files import read_file
+from evalstream.formats.files import json_rows, read_file
 from evalstream.formats.settings import ReadOptions, SizeLimits
 from tests.support.formats import outline, read
 

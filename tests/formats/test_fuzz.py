@@ -4,15 +4,16 @@ import csv
 import io
 import json
 import os
+import re
 
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from evalstream.errors import EvalstreamError, UnreadableError
-from evalstream.formats.json_rows import Scanner
+from evalstream.formats.files.json_rows import Scanner
+from evalstream.formats.files.text import with_line_feeds
 from evalstream.formats.names import USUAL_NAMES
-from evalstream.formats.suggest import suggest_fields
-from evalstream.formats.text import with_line_feeds
+from evalstream.formats.suggest import paths_of, suggest_fields
 from evalstream.model.conversation import Dataset
 from evalstream.model.text import one_line
 from tests.formats.test_one_conversation import MESSAGE_FORMATS, table
@@ -108,7 +109,7 @@ def check_message(message, options):
 @given(changed_records(), OPTIONS)
 def test_any_json_gives_items_or_a_reason(record, options):
     check_message(record, options)
-    check_message(record, {"fields": suggest_fields(json.dumps(record).encode())})
+    check_message(record, {"fields": paths_of(suggest_fields(json.dumps(record).encode()))})
 
 
 @fuzz
@@ -156,7 +157,8 @@ def test_the_scanner_finds_every_element_wherever_chunks_end(records, indent, si
 @fuzz
 @given(st.text("\r\na", max_size=12), st.integers(1, 4))
 def test_line_endings_dont_depend_on_chunks(text, size):
-    data = text.encode()
+    # A file whose rows end in two returns shows it in its first chunk.
+    data = re.sub("\r+\n", "\r\n", text).encode()
     assert b"".join(with_line_feeds(cut(data, size))) == b"".join(with_line_feeds([data]))
 
 

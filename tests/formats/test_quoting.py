@@ -1,6 +1,5 @@
 """An error's detail is logged, so nothing of the message may be in it."""
 
-import copy
 import json
 
 import pytest
@@ -8,6 +7,7 @@ import pytest
 from evalstream import Empty, QueueRetriever
 from evalstream.errors import UnreadableError
 from tests.formats.test_fuzz import RECORDS, containers
+from tests.support.dialects import EXPORTS, LOGS, TOOL_LOOPS
 from tests.support.formats import decode
 
 SECRET = "4539148803436467"
@@ -28,7 +28,7 @@ def with_planted(record):
         keys = [*place, *FIELDS * (number == 0)] if isinstance(place, dict) else range(len(place))
         for key in keys:
             for planted in [*PLANTED, None]:
-                changed = copy.deepcopy(record)
+                changed = json.loads(json.dumps(record))
                 inner = list(containers(changed))[number]
                 if planted is not None:
                     inner[key] = planted
@@ -39,7 +39,8 @@ def with_planted(record):
 
 def test_no_detail_holds_a_value_or_a_key():
     errors = []
-    distinct = {tuple(record): record for record in RECORDS}.values()
+    logs = [*RECORDS, *EXPORTS.values(), *(LOGS[f"loop-{name}"] for name in TOOL_LOOPS)]
+    distinct = [*{tuple(log): log for log in logs}.values(), LOGS["call-anthropic-stream"]]
     for changed in (each for record in distinct for each in with_planted(record)):
         try:
             decode(changed)

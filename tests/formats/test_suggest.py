@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from evalstream.formats.suggest import suggest_fields
+from evalstream.formats.suggest import advice, paths_of, suggest_fields
 from tests.support.formats import one
 
 Q, A = "Where is it?", "It is in Leeds."
@@ -15,12 +15,14 @@ Q, A = "Where is it?", "It is in Leeds."
         {"payload": {"prompt": Q, "completion": A}},
         {"customer_text": Q, "bot_text": A, "user_agent": "Mozilla 5 on a telephone"},
         {"q": Q, "a": A},
+        {"payload": json.dumps({"system_text": "Be brief.", "said": Q, "got": A})},
+        {"said": Q, "llm": {"choices": [{"message": {"content": A}}]}},
         {"frage": Q, "antwort": A},
         [{"event": {"log": [{"role": "user", "content": Q}], "reply": A}}],
     ],
 )
 def test_the_suggestion_reads_the_message(message):
-    batch = one(message, fields=suggest_fields(json.dumps(message).encode())).batch
+    batch = one(message, fields=paths_of(suggest_fields(json.dumps(message).encode()))).batch
     assert (batch.query, batch.assistant) == (Q, A)
 
 
@@ -31,7 +33,7 @@ def test_ids_times_and_context_are_found_too():
         "in": {"question": Q},
         "out": {"answer": A, "gold_answer": "Leeds", "documents": [{"text": "Leeds depot"}]},
     }
-    assert suggest_fields(json.dumps(message).encode()) == {
+    assert paths_of(suggest_fields(json.dumps(message).encode())) == {
         "id": "meta.requestId",
         "session_id": "meta.session.id",
         "event_time": "meta.ts",
@@ -45,3 +47,16 @@ def test_ids_times_and_context_are_found_too():
 @pytest.mark.parametrize("value", [b"", b"\xff", b"[]", b"4", b'{"cpu": 0.5, "host": "a"}'])
 def test_nothing_is_made_up(value):
     assert suggest_fields(value) == {}
+
+
+def test_prose_wins_over_a_label_with_a_better_name():
+    message = {
+        "meta": {"bot": "support", "prompt": "v1"},
+        "request": {"parts": [{"text": "Hello there"}, {"text": Q}]},
+        "result": {"text": A},
+    }
+    assert list(advice(suggest_fields(json.dumps(message).encode()), as_flags=True)) == [
+        "Try this: --field 'query=request.parts[-1].text' --field response=result.text",
+        f'  query: request.parts[-1].text is "{Q}"',
+        f'  response: result.text is "{A}"',
+    ]

@@ -5,7 +5,7 @@ import evalstream
 
 PUBLIC = """
     Batch Dataset IterationLevel SessionMetadata StreamedBatch ChatMessage
-    Turn Result RunnerCall Score
+    Format ModelCall Turn Result RunnerCall Score
     Retriever QueueRetriever KafkaRetriever StreamingBatchRetriever StreamingSessionRetriever
     BaseRunner LLMRunner MockRunner ParallelLLMRunner RestAPIRunner
     ChatModel Judge JudgeConfig Metric JudgedMetric BayesianMode FrequentistMode
@@ -32,6 +32,7 @@ def test_the_library_imports_neither_faust_nor_langchain():
     modules = imported_by("from evalstream import *\nEmpty.run([])")
     assert "evalstream.engine.run" in modules
     assert not modules & {"faust", "aiokafka", "prometheus_client", "langchain_core"}
+    assert not modules & {"duckdb", "python_calamine"}
 
 
 def test_help_imports_nothing_slow():

@@ -9,6 +9,7 @@ from evalstream.errors import ConfigError
 from evalstream.formats.paths import JsonPath
 from evalstream.runners.rest import RestAPIRunner
 from tests.support.calls import batch
+from tests.support.dialects import REPLIES, STREAMS, A
 from tests.support.servers import Reply
 
 
@@ -267,3 +268,23 @@ async def test_a_reply_of_too_many_values_is_not_built(assistant_server, rest):
     assistant_server.respond = Reply(body=b'{"response": "a", "x": [' + b"0," * 10**6 + b"0]}")
     outcome = await rest(max_reply_bytes=10**7).run_batch(batch(), "s1")
     assert (outcome.error.code, "values" in outcome.error.detail) == ("invalid_reply", True)
+
+
+@pytest.mark.parametrize("name", STREAMS)
+async def test_a_models_own_stream_needs_no_path(assistant_server, rest, name):
+    runner = rest(answer_path="", retries=0)
+    assistant_server.respond = stream(*STREAMS[name])
+    assert (await runner.run_batch(batch(), "s1"))[0].assistant == A
+    assistant_server.respond = stream(*STREAMS[name][:-1])
+    assert (await runner.run_batch(batch(), "s1")).error.code == "disconnected"
+
+
+@pytest.mark.parametrize("name", ["anthropic", "items", "thread", "think"])
+async def test_a_models_reply_at_the_path_is_read(assistant_server, rest, name):
+    assistant_server.respond = {"response": REPLIES[name]}
+    assert (await rest().run_batch(batch(), "s1"))[0].assistant == A
+
+
+async def test_thinking_is_left_out_though_its_tag_spans_events(assistant_server, rest):
+    assistant_server.respond = stream(*({"response": t} for t in ("<thi", "nk>Hm.</think>", A)))
+    assert (await rest().run_batch(batch(), "s1"))[0].assistant == A

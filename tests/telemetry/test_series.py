@@ -6,6 +6,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from evalstream import EvalstreamError, Metric, Score
+from evalstream.model.result import RecordSource
+from evalstream.model.settings import InputOptions
+from evalstream.model.work import Delivery
 from evalstream.telemetry import labels
 from evalstream.telemetry.health import Health
 from evalstream.telemetry.recorder import Recorder
@@ -167,3 +170,11 @@ async def test_the_server_has_three_routes_and_escapes_labels():
         assert [get(port, path)[0] for path in ("/healthz", "/readyz", "/")] == [200, 503, 404]
         with pytest.raises(EvalstreamError, match=rf"127\.0\.0\.1:{port}.*http\.port"):
             serve(HttpConfig(port=port), counted.series, health).__enter__()
+
+
+def test_filtered_messages_are_counted_by_reason():
+    counted, origin = Counted(), RecordSource(topic="in", partition=0, offset=0)
+    for more in ({"filtered": "failed_call"}, {"options": InputOptions(sample=0.5)}, {}):
+        counted.recorder.message_done(Delivery([], origin=origin, **more), "filtered")
+    expected = {"failed_call": 1, "not_sampled": 1, "end_marker": 1}
+    assert counted.by("filtered_total", "reason", topic="in") == expected

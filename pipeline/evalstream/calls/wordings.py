@@ -100,8 +100,11 @@ _EXCEPTIONS = {
 
 _ENDINGS: dict[Ending, str] = {
     "cut_off": "length|max_tokens|model_length|model_context_window_exceeded",
-    "refused": "content_filter.*|refusal|safety|prohibited_content|guardrail_intervened",
-    "failed": "error|abort|insufficient_system_resource",
+    "refused": (
+        "content_filter.*|refusal|(image_)?(safety|prohibited_content|recitation)|blocklist|spii"
+        "|model_armor|guardrail_intervened"
+    ),
+    "failed": "error|abort|insufficient_system_resource|malformed_.*",
 }
 
 # The kinds of event in the streams of OpenAI, Anthropic, Vercel's AI SDK and AG-UI.

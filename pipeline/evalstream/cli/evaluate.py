@@ -1,4 +1,5 @@
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,13 @@ from evalstream.cli.destination import destination
 from evalstream.cli.inputs import check_paths, over_input
 from evalstream.cli.options import config_option
 from evalstream.cli.output import result_writer
-from evalstream.cli.reading import reading_options, reading_progress
+from evalstream.cli.reading import FieldAdvice, filtered_summary, reading_options, reading_progress
 from evalstream.config import Config, InputConfig, load_config
 from evalstream.config.loading import DEFAULT_PATH
 from evalstream.engine.ports import FINITE, Disposition, Observer, Sink
 from evalstream.engine.run import Run
 from evalstream.errors import ConfigError, EvalstreamError, UnreadableError, suggest
+from evalstream.formats.files import Row
 from evalstream.formats.settings import FileOptions
 from evalstream.metrics.base import Metric
 from evalstream.model.conversation import Dataset
@@ -82,6 +84,7 @@ def command(
         with reading_progress(files) as progress:
             retriever = _Files(files, reading, config.limits, progress)
             retriever.inputs = for_turns, for_sessions
+            retriever.advice, retriever.hints = FieldAdvice(reading, config.limits), []
             run = Run(assembly.engine(rows), retriever._as_source(), _Writers(writers), FINITE)
             loop.run(run.complete_and_close())
         if results and totals.nearly_whole(rows.unreadable):
@@ -89,10 +92,15 @@ def command(
             results.finish()
 
         console = Console(stderr=bool(results and results.is_stdout), highlight=False)
+        filtered = rows.filtered.total()
         console.print(
-            f"Scored {totals.counts()}." + f" Filtered out {rows.filtered:,}." * bool(rows.filtered)
+            f"Scored {totals.counts()}." + f" Filtered out {filtered:,}:" * bool(filtered)
         )
+        for line in filtered_summary(rows.filtered):
+            console.print(line, markup=False, soft_wrap=True)
         console.print(totals.table())
+        for line in retriever.hints:
+            click.echo(line, err=True)
         if problems := _problems(totals, rows, floors):
             raise EvalstreamError("\n".join(problems))
 
@@ -100,11 +108,16 @@ def command(
 class _Files(FileRetriever):
     inputs: Sequence[InputConfig]
     """For single turns, and for whole sessions."""
+    advice: FieldAdvice
+    hints: list[str]
 
-    def _rows(self) -> Iterator[Delivery]:
-        for row in super()._rows():
-            row.options = self.inputs[any(isinstance(item, Dataset) for item in row.items)]
-            yield row
+    def _delivery_of(self, row: Row) -> Delivery:
+        delivery = super()._delivery_of(row)
+        options = self.inputs[any(isinstance(item, Dataset) for item in delivery.items)]
+        if row.error or not options.runner:
+            self.hints += self.advice.lines_for(row)
+        delivery.options = options
+        return delivery
 
     async def on_unreadable(self, message: Any, error: UnreadableError) -> None:
         click.echo(one_line(error.in_full, 1000), err=True)
@@ -120,10 +133,13 @@ class _Writers(Sink):
 
 
 class _Rows(Observer):
-    filtered = unreadable = 0
+    def __init__(self) -> None:
+        self.filtered: Counter[str] = Counter()
+        self.unreadable = 0
 
     def message_done(self, delivery: Delivery, disposition: Disposition) -> None:
-        self.filtered += disposition == "filtered"
+        if disposition == "filtered":
+            self.filtered[delivery.filter_reason] += 1
         self.unreadable += disposition == "dead_letter"
 
 

@@ -1,7 +1,8 @@
 """`evalstream publish`: files to the input topics."""
 
 import math
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,10 +11,12 @@ import click
 from evalstream.cli import logs
 from evalstream.cli.inputs import over_input
 from evalstream.cli.options import config_option
-from evalstream.cli.reading import reading_options, reading_progress
+from evalstream.cli.reading import FieldAdvice, filtered_summary, reading_options, reading_progress
 from evalstream.config import Config, InputConfig, load_config
 from evalstream.errors import ConfigError
 from evalstream.formats.files import Row, read_file
+from evalstream.formats.filtered import reason_for
+from evalstream.formats.ids import FileIds, Ids
 from evalstream.formats.settings import FileOptions
 from evalstream.kafka.send_rows import SendCounts, send_rows
 from evalstream.model.conversation import Dataset, Item, IterationLevel, split
@@ -60,24 +63,40 @@ def command(
         if tally.unreadable + tally.refused <= _MOST_PROBLEMS:
             click.echo(one_line(f"{source}: {detail}", 600), err=True)
 
+    # A row that is sent as it is keeps its id, whatever we would make of it.
+    ids = Ids() if verbatim else FileIds()
+    advice, hints, filtered = FieldAdvice(reading, config.limits), list[str](), Counter[str]()
+
+    def read(progress: Callable[[int], None]) -> Iterator[Row]:
+        for row in (r for f in files for r in read_file(f, reading, config.limits, progress, ids)):
+            if reason := reason_for(row.items):
+                filtered[reason] += 1
+            if not verbatim and (row.error or not entry.runner):
+                hints.extend(advice.lines_for(row))
+            yield row
+
     try:
         with reading_progress(files) as progress:
-            rows = (row for f in files for row in read_file(f, reading, config.limits, progress))
+            rows = read(progress)
             if reading.level == IterationLevel.STREAM_BATCHES and not verbatim:
                 rows = (_in_turns(row) for row in rows)
             send_rows(config.kafka, rows, topic_for, tally, on_problem, rate, verbatim=verbatim)
     except BaseException:
         if tally != SendCounts():
-            _summarise(tally)
+            _summarise(tally, filtered)
         raise
-    _summarise(tally)
+    _summarise(tally, filtered)
+    for line in hints:
+        click.echo(line, err=True)
     if tally.unreadable or tally.refused:
         click.get_current_context().exit(1)
 
 
 def _has_own_form(entry: InputConfig) -> bool:
     """Whether the input is set up for its producers' messages, and would misread ours."""
-    return bool(entry.format != "auto" or entry.fields or entry.where)
+    return bool(
+        entry.format != "auto" or entry.fields or entry.where or entry.text_format != "auto"
+    )
 
 
 def _inherit(entry: InputConfig, flags: FileOptions, verbatim: bool) -> FileOptions:
@@ -86,7 +105,7 @@ def _inherit(entry: InputConfig, flags: FileOptions, verbatim: bool) -> FileOpti
         return over_input(entry, flags)
     if flags.model_fields_set - {"where", "encoding", "delimiter"}:
         raise ConfigError(
-            f"The input {entry.topic!r} has its own format, fields or where, so rows go to it as "
+            f"The input {entry.topic!r} has its own way to read messages, so rows go to it as "
             "they are, and flags can't change how they are read. Use --topic for another input."
         )
     return over_input(entry, flags).model_copy(update={"level": entry.level})
@@ -121,7 +140,7 @@ def _router(config: Config, topic: str | None, verbatim: bool) -> Callable[[Item
     return topic_for
 
 
-def _summarise(tally: SendCounts) -> None:
+def _summarise(tally: SendCounts, filtered: Counter[str]) -> None:
     for topic, count in tally.confirmed.items():
         click.echo(f"Kafka confirmed {count:,} message{'s' * (count != 1)} on {topic}.")
     if not tally.confirmed:
@@ -135,3 +154,5 @@ def _summarise(tally: SendCounts) -> None:
     for label, count in counts.items():
         if count:
             click.echo(f"{label}: {count:,}.")
+    for line in filtered_summary(filtered):
+        click.echo(f"Filtered: {line.strip()}", err=True)

@@ -3,16 +3,19 @@
 import heapq
 import json
 import statistics
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from datetime import timedelta
 
 import click
 
+from evalstream.cli.advice import needs_advice, working_fields
 from evalstream.config import Config, InputConfig
 from evalstream.engine.scoring import lacking
 from evalstream.errors import EvalstreamError
-from evalstream.formats.suggest import suggest_fields
+from evalstream.formats.filtered import MEANINGS
+from evalstream.formats.suggest import advice
 from evalstream.kafka.client.reader import read_topics
 from evalstream.kafka.client.record import KafkaRecord
 from evalstream.kafka.inputs import Input
@@ -41,17 +44,20 @@ def show_sample(
     recent = read_topics(config.kafka, [entry.topic], last=count * _OFFSETS_PER_MESSAGE)
     latest = heapq.nlargest(count, recent, key=lambda record: (record.timestamp, record.offset))
     reader = Input(entry, config.limits)
-    unreadable = filtered = 0
+    unreadable, filtered = 0, Counter[str]()
     delays: list[float] = []
     for record in reversed(latest):
         delivery = reader.read(record)
         delays += _delays(delivery)
         if error := delivery.error:
             unreadable += 1
-            lines = [f"unreadable ({error.code}): {error.in_full}", *_advise(config, entry, record)]
+            lines = [f"unreadable ({error.code}): {error.in_full}"]
+        elif reason := delivery.filtered:
+            filtered[reason] += 1
+            lines = [f"filtered out ({reason}): {MEANINGS[reason]}."]
         else:
-            filtered += not delivery.items
             lines = list(_explain(delivery.items, entry, metrics))
+        lines += _advise(config, entry, record, delivery)
         click.echo(str(delivery.origin))
         for line in lines:
             click.echo("  " + one_line(line, 1000))
@@ -61,7 +67,9 @@ def show_sample(
         raise EvalstreamError(f"{unreadable} of {len(latest)} would become dead letters.")
     if not latest:
         return "there are no recent messages."
-    return f"{len(latest)} read" + (f", of which {filtered} filtered out." if filtered else ".")
+    why = ", ".join(f"{count} {reason}" for reason, count in filtered.most_common())
+    left_out = f", of which {filtered.total()} filtered out. Reasons: {why}" if filtered else ""
+    return f"{len(latest)} read{left_out}."
 
 
 def _delays(delivery: Delivery) -> list[float]:
@@ -72,7 +80,7 @@ def _delays(delivery: Delivery) -> list[float]:
 
 
 def _clock_warnings(delays: list[float], max_age: float | None) -> Iterator[str]:
-    advice = (
+    remedy = (
         "A time with no zone is read as UTC. Add the zone, name another field, or use the "
         "record's time with `fields: {event_time: null}`."
     )
@@ -84,21 +92,22 @@ def _clock_warnings(delays: list[float], max_age: float | None) -> Iterator[str]
     if early := [delay for delay in delays if delay > min(_FAR, max_age or _FAR)]:
         stale = sum(delay > max_age for delay in early) if max_age else 0
         effect = f" With max_age, {stale} would be stale: not judged, and hidden from the alerts."
-        yield f"{found(early, 'before')}{effect if stale else ''} {advice}"
+        yield f"{found(early, 'before')}{effect if stale else ''} {remedy}"
     if late := [-delay for delay in delays if -delay > _FAR]:
-        yield f"{found(late, 'after')} {advice}"
+        yield f"{found(late, 'after')} {remedy}"
 
 
-def _advise(config: Config, entry: InputConfig, record: KafkaRecord) -> Iterator[str]:
-    """A guess at `fields`, offered only where they are what makes the message readable."""
-
-    def readable(**changes: object) -> bool:
-        reader = Input(entry.model_copy(update=changes), config.limits)
-        return reader.read(record).error is None
-
-    fields = suggest_fields(record.value or b"")
-    if fields and readable(fields=fields) and not readable(level=None):
-        yield f"Try this on the input: fields: {json.dumps(fields)}"
+def _advise(
+    config: Config, entry: InputConfig, record: KafkaRecord, delivery: Delivery
+) -> Iterator[str]:
+    """A guess at `fields`, offered only where they are what the message lacks."""
+    error = delivery.error
+    if not needs_advice(delivery.items, error) or (entry.runner and not error):
+        return
+    at_any_level = Input(entry.model_copy(update={"level": None}), config.limits)
+    if not error or at_any_level.read(record).error:
+        guesses = working_fields(record.value or b"", entry, config.limits, error)
+        yield from advice(guesses, as_flags=False)
 
 
 def _explain(items: list[Item], entry: InputConfig, metrics: Sequence[Metric]) -> Iterator[str]:
@@ -106,7 +115,7 @@ def _explain(items: list[Item], entry: InputConfig, metrics: Sequence[Metric]) -
         turn for item in items for turn in (split(item) if isinstance(item, Dataset) else [item])
     ]
     if not turns:
-        yield "filtered out: `where` leaves it out, or it holds no turn."
+        yield "a session with no turns."
     # The engine gathers a history from a session's earlier turns, when it sees them.
     in_session = any(isinstance(item, Dataset) for item in items) or entry.session_idle is not None
     for turn in turns[:_MOST_TURNS]:
@@ -122,7 +131,7 @@ def _explain_turn(
     turn = Turn.of(item.metadata, item.batch, [] if in_session and not lone else None)
     session = "no session" if lone else f"session {turn.session_id}"
     yield f"turn {turn.qa_id}, {session}, assistant {turn.assistant_id}"
-    if runner and not turn.answered:
+    if runner and not (turn.answered or turn.refused):
         turn = replace(turn, assistant=f"(to come from the runner {runner})")
     shown = {
         "query": turn.query,
@@ -132,6 +141,7 @@ def _explain_turn(
         "system_prompt": turn.system_prompt,
         "history": turn.history and f"{len(turn.history)} messages",
         "tools_used": ", ".join(str(call.get("tool_name")) for call in turn.tool_calls),
+        "model_call": turn.model_call and turn.model_call.model_dump_json(exclude_defaults=True),
         "event_time": item.batch.event_time and item.batch.event_time.isoformat(),
         "attributes": turn.attributes and json.dumps(turn.attributes, ensure_ascii=False),
         "other fields": ", ".join(turn.extra),

@@ -251,6 +251,8 @@ class Pipeline:
         asked, turn = work.batch, Turn.of(session.metadata, work.batch, history)
         if runner is None or turn.answered or (work.runner_call and work.runner_call.success):
             return
+        if turn.refused:  # That was production's answer.
+            return
         await enter_task()
         ticket = self._dispatcher.runner_ticket(session.arrival, self._scorer.in_sample(session))
         batch, work.runner_call = await ticket.run(
@@ -265,6 +267,8 @@ class Pipeline:
         )
         # The turn stays the one that was asked, whatever else the runner changed.
         work.batch = batch.model_copy(update={"qa_id": turn.qa_id, "query": turn.query})
+        if work.batch.model_call is turn.model_call:  # It was about the log's own call.
+            work.batch.model_call = None
         work.scores = {}
         if claim is not None:
             self._capacity.grow(claim, max(0, of_batch(work.batch) - of_batch(asked)))

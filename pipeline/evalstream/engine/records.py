@@ -39,6 +39,7 @@ def turn_result(session: SessionWork, work: TurnWork) -> Result:
         "attributes": batch.attributes.copy(),
         "scores": work.scores.copy(),
         "runner": work.runner_call,
+        "model_call": batch.model_call,
         "session": None,
         "clipped": False,
         "source": work.origin,

@@ -119,6 +119,7 @@ def _unanswered(production: SessionWork, shadow: str, whole: bool) -> SessionWor
             "assistant": "",
             "agentic": {},
             "logprobs": {},
+            "model_call": None,
             "history": history,
         }
         turns.append(TurnWork(work.batch.model_copy(update=blank), work.origin, work.event_time))

@@ -1,18 +1,25 @@
 """Building turns and sessions from plain fields, filling in what a message lacks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from pydantic import ValidationError
 
 from evalstream.errors import UnreadableError
 from evalstream.formats import values
+from evalstream.formats.embedded import opened
+from evalstream.formats.filtered import FilteredError, Reason
 from evalstream.formats.layout import Layout, Record
-from evalstream.formats.messages import as_history, read_call, text_of
+from evalstream.formats.messages.exchanges import read_exchange, read_reference
+from evalstream.formats.messages.notes import NOTED_KEYS, CallNotes, failure_in
+from evalstream.formats.messages.reader import Reader
+from evalstream.formats.messages.replies import is_whole_reply
+from evalstream.formats.messages.spelling import fields_of, spelled
+from evalstream.formats.messages.texts import is_plain
 from evalstream.formats.names import FLAT_NAMES, how_to_map
 from evalstream.formats.settings import ReadOptions
-from evalstream.model.conversation import Batch, Dataset, LoneTurn, StreamedBatch
+from evalstream.model.conversation import Batch, Dataset, LoneTurn, ModelCall, StreamedBatch
 from evalstream.model.text import one_line
 
 _Validate = Callable[[Record], StreamedBatch]
@@ -21,23 +28,21 @@ _LONE_TURN: _Validate = LoneTurn.__pydantic_validator__.validate_python
 _BATCH = Batch.__pydantic_validator__.validate_python
 
 
-def _as_text(value: Any) -> Any:
-    parts = isinstance(value, list) and all(isinstance(p, dict) and "type" in p for p in value)
-    return text_of(value) if parts else values.as_text(value)
-
-
 _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("qa_id", "session_id", "assistant_id", "trace_id", "span_id"), values.as_id),
-    **dict.fromkeys(("query", "assistant", "ground_truth_assistant", "system_prompt"), _as_text),
+    **dict.fromkeys(
+        ("query", "assistant", "ground_truth_assistant", "system_prompt"), values.as_text
+    ),
     "observation": values.as_text,
     "context": values.as_context,
     "attributes": values.as_attributes,
-    "history": as_history,
 }
 # Said of a whole chat, these are about its last answer.
 _OF_LAST_TURN = ("ground_truth_assistant", "ground_truth_agentic", "end_of_session", "tools_used")
 _COPIED = ("attributes", "history", "agentic", "logprobs")
 _MOST_COPIES = 1_000_000
+NEED_WORK = NOTED_KEYS | {"end_of_session", "event_time", "tools_used"}
+"""A turn with none of these fields has nothing to note or to prepare."""
 _KNOWN = {*Batch.model_fields, *Dataset.model_fields}
 
 
@@ -47,34 +52,54 @@ class Builder:
 
     options: ReadOptions
     layout: Layout
+    reader: Reader
     most_turns: int
     origin: str
     key: bytes | None
     mapped: Record
     """What the input's `fields` found in the record. It overrides what a format found."""
 
-    def turn(self, fields: Record, metadata: Record | None = None) -> StreamedBatch:
-        """One turn. Its session's fields are among its own, or else in `metadata`."""
+    def turn(
+        self, fields: Record, metadata: Record | None = None, *, is_read: bool = False
+    ) -> StreamedBatch:
+        """One turn. Its session's fields are among its own, or else in `metadata`.
+
+        With `is_read`, its question and answer are known to be bare text.
+        """
         if self.mapped:
             lay_over(fields, self.mapped)
+        needs_work = not NEED_WORK.isdisjoint(fields)
+        is_noted = needs_work and not NOTED_KEYS.isdisjoint(fields)
+        if is_noted and metadata is None:
+            self.check_call(fields, has_answer=not _is_blank(fields.get("assistant")))
+        if not is_read:
+            self._read_texts(fields)
+        if is_noted:
+            _note_call(fields)
         if type(qa_id := fields.get("qa_id")) is not str or not qa_id:
             fields["qa_id"] = self.origin if _is_blank(qa_id) else values.as_id(qa_id)
         session = self._identify(fields, metadata)
         validate = _STREAMED_BATCH
         if session["session_id"] is None:
             session["session_id"], validate = fields["qa_id"], _LONE_TURN
-        self._prepare(fields)
+        if needs_work:
+            self._prepare(fields)
         try:
             turn = validate({"metadata": session, "batch": fields})
         except ValidationError:
             try:
-                turn = validate({"metadata": _tidy_session(session), "batch": _tidy(fields)})
+                turn = validate({"metadata": _tidy_session(session), "batch": self._tidy(fields)})
             except ValidationError as error:
                 raise _wrong_shape(error, skip=1, flat=metadata is None) from None
         return turn
 
-    def session(self, fields: Record, turns: list[Record]) -> Dataset:
-        """A whole session. Its other fields, such as `attributes`, hold for each turn."""
+    def session(
+        self, fields: Record, turns: Sequence[Record | Reason], *, is_read: bool = False
+    ) -> Dataset:
+        """A whole session. Its other fields, such as `attributes`, hold for each turn.
+
+        A turn that is left out keeps its number, so that the others' ids don't depend on it.
+        """
         self.check_turns(len(turns))
         lay_over(fields, self.mapped)
         own_id = fields.pop("qa_id", None)
@@ -84,13 +109,18 @@ class Builder:
         if session["session_id"] is None:
             session["session_id"] = stem
         of_last = {name: fields.pop(name) for name in _OF_LAST_TURN if name in fields}
-        if turns:
+        turns = [own if is_read else self._read_turn(own) for own in turns]
+        if turns and isinstance(turns[-1], dict):
             turns[-1] = of_last | turns[-1]
+        if turns and all(isinstance(own, str) for own in turns):
+            raise FilteredError(cast(Reason, turns[-1]))
         # Converted once here, and not for each turn.
-        fields = _tidy({k: v for k, v in fields.items() if k not in ("query", "assistant")})
+        fields = self._tidy({k: v for k, v in fields.items() if k not in ("query", "assistant")})
         _check_copies(fields, len(turns))
         batches = []
         for index, own in enumerate(turns):
+            if isinstance(own, str):
+                continue
             turn = fields | own
             if isinstance(shared := fields.get("attributes"), dict):
                 mine = own.get("attributes") or {}
@@ -99,7 +129,7 @@ class Builder:
                 turn["qa_id"] = f"{stem}#{index + 1}"
             self._prepare(turn)
             try:
-                batches.append(_BATCH(_tidy(turn)))
+                batches.append(_BATCH(self._tidy(turn)))
             except ValidationError as error:
                 raise _wrong_shape(error, within=f"conversation[{index}].") from None
         try:
@@ -109,6 +139,69 @@ class Builder:
 
     def check_turns(self, count: int) -> None:
         check_turns(count, self.most_turns)
+
+    def is_chosen_by(self, key: str) -> bool:
+        """Whether the input's `where` has a condition on this, which then decides in our place."""
+        return spelled(key) in spelled(str(self.options.where))
+
+    def check_call(self, record: Record, *, has_answer: bool, response: Any = None) -> None:
+        """Leaves out a record that says that its call failed, unless a content filter failed it."""
+        key = failure_in(fields_of(record), has_answer)
+        if key is None or self.is_chosen_by(key):
+            return
+        notes = CallNotes()
+        notes.fail([record.get("error"), response or record.get("assistant")])
+        if notes.failed and not getattr(record.get("model_call"), "refused", False):
+            raise FilteredError("failed_call")
+        record.setdefault("model_call", notes.model_call())
+
+    def check_unanswered(self, fields: Record) -> None:
+        """A model's reply under a name that we don't know must not be scored as no answer."""
+        if "assistant" in self.mapped:
+            return
+        for name, value in fields.items():
+            if name not in _KNOWN and name != "tools_used" and is_whole_reply(opened(value)):
+                raise UnreadableError(
+                    "ambiguous",
+                    "response is missing, but another field holds a model's reply. Name it with "
+                    f"{how_to_map('assistant')}, or leave PATH empty if there is no answer.",
+                    f"That field is {values.quoted([name])}.",
+                )
+
+    def _read_turn(self, fields: Record | Reason) -> Record | Reason:
+        if isinstance(fields, str):
+            return fields
+        try:
+            self._read_texts(fields)
+            if not NOTED_KEYS.isdisjoint(fields):
+                _note_call(fields)
+        except FilteredError as filtered:
+            return filtered.reason
+        return fields
+
+    def _read_texts(self, fields: Record) -> None:
+        """Takes the question and the answer out of whatever they were logged in."""
+        question, answer = fields.get("query"), fields.get("assistant", "")
+        if values.is_missing(question) or (is_plain(question) and is_plain(answer)):
+            return
+        found, encoded = read_exchange(
+            self.reader, values.as_text(question), values.as_text(answer)
+        )
+        for name, value in found.items():
+            if name in ("query", "assistant") or (value and not fields.get(name)):
+                fields[name] = value
+        if encoded and (expected := fields.get("ground_truth_assistant")):
+            fields["ground_truth_assistant"] = read_reference(self.reader, expected, encoded)
+
+    def _tidy(self, fields: Record) -> Record:
+        tidy = _tidy(fields)
+        if "history" in tidy:
+            tidy["history"] = self.reader.history(tidy["history"])
+        if not isinstance(expected := tidy.get("ground_truth_assistant", ""), str):
+            tidy["ground_truth_assistant"] = read_reference(self.reader, expected)
+        if not isinstance(tidy.get("system_prompt", ""), str):
+            tidy["system_prompt"] = self.reader.text(fields["system_prompt"], "system_prompt")
+        return tidy
 
     def _identify(self, fields: Record, metadata: Record | None) -> Record:
         """Moves what names the session out of `fields`."""
@@ -121,9 +214,9 @@ class Builder:
             assistant_id = said.get("assistant_id", assistant_id)
             session["language"] = said.get("language", session["language"] or "english")
             session["context"] = metadata.get("context", "")
-        if _is_blank(session_id):
+        if (type(session_id) is not str or not session_id) and _is_blank(session_id):
             session_id = _key_text(self.key) if self.key and self.options.session_from_key else None
-        if _is_blank(assistant_id):
+        if assistant_id is None or _is_blank(assistant_id):
             assistant_id = self.options.assistant_id or "default"
         session["session_id"], session["assistant_id"] = session_id, assistant_id
         return session
@@ -137,11 +230,25 @@ class Builder:
         if "tools_used" in fields and not values.is_missing(calls := fields.pop("tools_used")):
             agentic = fields.get("agentic")
             calls = calls if isinstance(calls, list) else [calls]
-            used = [read_call(call)[1] | {"step": n} for n, call in enumerate(calls, 1)]
+            used = [self.reader.call(call)[1] | {"step": n} for n, call in enumerate(calls, 1)]
             if used:
                 fields["agentic"] = {"tools_used": used} | (
                     agentic if isinstance(agentic, dict) else {}
                 )
+
+
+def _note_call(fields: Record) -> None:
+    """Copies what a turn's own fields say about its call. They also stay where they are."""
+    notes = CallNotes()
+    if isinstance(known := fields.get("model_call"), ModelCall):
+        notes = CallNotes(**dict(known))
+    elif known is not None:
+        return
+    notes.take(fields_of(fields))
+    if notes.failed:
+        raise FilteredError("failed_call")
+    if call := notes.model_call():
+        fields["model_call"] = call
 
 
 def is_bare_end(fields: Record) -> bool:

@@ -30,6 +30,7 @@ class Layout:
         self._taken = set(fields.values())
         # A topic's messages nearly all have the same keys, so their meaning is worked out once.
         self._plans: dict[tuple[str, ...], dict[str, list[str]]] = {}
+        self._renames: dict[tuple[str, ...], list[tuple[str, list[str]]]] = {}
 
     def mapped(self, record: Record) -> Record:
         """The fields that `fields` names; None for those that this record lacks."""
@@ -44,6 +45,7 @@ class Layout:
             plan = {field: keys for field, keys in found.items() if field not in self.paths}
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
+                self._renames.clear()
             if len(known) + sum(map(len, known)) <= _MOST_PLAN_CHARACTERS:
                 self._plans[known] = plan
         return plan
@@ -51,7 +53,11 @@ class Layout:
     def renamed(self, record: Record, but: tuple[str, ...] = ()) -> Record:
         """A copy with the data model's names. Unknown keys stay as they are."""
         turn = record.copy()
-        for field, keys in self.plan(record).items():
+        if (renames := self._renames.get(known := tuple(record))) is None:
+            renames = [(field, keys) for field, keys in self.plan(known).items() if keys != [field]]
+            if known in self._plans:
+                self._renames[known] = renames
+        for field, keys in renames:
             if field in but:
                 continue
             key = keys[0] if len(keys) == 1 else _choose(field, keys, record)

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from evalstream.errors import ConfigError
+from evalstream.formats.embedded import opened
 
 _INDEX = re.compile(r"\[(-?\d{1,9}|\*)\]")
 _NUMBER = re.compile(r"-?\d{1,9}")
@@ -13,6 +14,7 @@ class JsonPath:
     """Steps joined by dots or put in brackets: `a.0.b`, `a[0].b` and `a[0][b]` are the same.
 
     A key may hold dots or brackets itself, as a span's attributes do. `.` is the whole value.
+    A path goes on into a string that holds JSON.
     """
 
     def __init__(self, text: str) -> None:
@@ -37,6 +39,8 @@ class JsonPath:
 def _find(value: Any, steps: list[str]) -> Any:
     if not steps:
         return value
+    if isinstance(value, str) and steps != [""]:
+        value = opened(value)
     if isinstance(value, dict):
         for count in range(1, len(steps) + 1):
             key = ".".join(steps[:count])

@@ -1,31 +1,54 @@
 """How to read an input, and how much of it."""
 
 import codecs
+from typing import Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, InstanceOf, field_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from evalstream.errors import ConfigError, suggest
+from evalstream.formats.custom import Format
 from evalstream.formats.names import check_field_name
 from evalstream.formats.where import Scalar, Where
 from evalstream.model.conversation import IterationLevel
 from evalstream.model.json_size import MOST_VALUES
 from evalstream.model.settings import Settings
+from evalstream.options import construct, load
 
 # Each is a module of `formats.shapes`. `auto` takes the first that recognises a message.
 FORMATS = (
     "streamed_batch",
     "dataset",
     "otlp",
+    "phoenix",
+    "langfuse",
+    "langsmith",
     "chat",
     "flat",
 )
+
+TextFormat = Literal["auto", "plain", "json"]
+
+
+def own_format(name: str | Format) -> Format | None:
+    """The user's format that an input names, if it names one."""
+    if isinstance(name, Format):
+        return name
+    if ":" not in name:
+        return None
+    found = load(name)
+    if not (isinstance(found, type) and issubclass(found, Format)):
+        raise ConfigError(f"{name!r} is not a subclass of evalstream.Format.")
+    return construct(found, {}, name)
 
 
 class ReadOptions(Settings):
     level: IterationLevel | None = None
     """Whether a message is a turn (`stream_batches`) or a session (`stream_sessions`)."""
-    format: str = Field(default="auto", json_schema_extra={"enum": ["auto", *FORMATS]})
-    """The shape of the messages."""
+    format: str | SkipJsonSchema[InstanceOf[Format]] = Field(
+        default="auto", examples=["auto", *FORMATS]
+    )
+    """The shape of the messages: `auto`, a built-in format, or `package.module:Class`."""
     fields: dict[str, str | None] = Field(default_factory=dict)
     """Where each field is in your own JSON, such as `query: request.text`. Null ignores one."""
     where: dict[str, Scalar | list[Scalar]] | list[str] | str = Field(default_factory=dict)
@@ -36,17 +59,27 @@ class ReadOptions(Settings):
     """A message that names no session belongs to the one that its Kafka key names."""
     time_format: str | None = None
     """For times that are neither ISO 8601 nor Unix time, such as `%d/%m/%Y %H:%M`."""
+    text_format: TextFormat = "auto"
+    """Questions and answers are always taken as they are (`plain`), or always decoded (`json`)."""
+    ignore_parts: list[str] = Field(default_factory=list)
+    """Types of part, and roles, that evalstream doesn't know and should leave out."""
 
-    @field_validator("format")
+    @field_validator("format", mode="before")
     @classmethod
-    def _known_format(cls, name: str) -> str:
-        if name in ("json", "jsonl", "ndjson", "csv", "tsv"):
+    def _known_format(cls, name: Any) -> Any:
+        if isinstance(name, type) and issubclass(name, Format):
+            return construct(name, {}, "format")
+        if not isinstance(name, str | Format) or own_format(name):
+            return name
+        if name in ("json", "jsonl", "ndjson", "csv", "tsv", "xlsx", "parquet"):
             raise ConfigError(
                 f"{name!r} is a type of file, which is told from its content. "
                 f"The format is the shape of its messages: auto, {', '.join(FORMATS)}."
             )
         if name != "auto" and name not in FORMATS:
-            raise ConfigError(f"There is no format {name!r}. {suggest(name, ['auto', *FORMATS])}")
+            raise ConfigError(
+                f"There is no format {name!r}. {suggest(str(name), ['auto', *FORMATS])}"
+            )
         return name
 
     @field_validator("fields")

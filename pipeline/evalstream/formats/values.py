@@ -68,7 +68,7 @@ def as_id(value: Any) -> Any:
 def as_text(value: Any) -> Any:
     if isinstance(value, list) and len(value) == 1:
         value = value[0]
-    return as_json(value) if isinstance(value, int | float) else value
+    return as_json(value) if isinstance(value, int | float) and not is_missing(value) else value
 
 
 def as_context(value: Any) -> Any:

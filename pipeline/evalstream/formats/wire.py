@@ -68,7 +68,8 @@ def parse(data: bytes, limits: SizeLimits, headers: Headers = ()) -> Any:
     except ValueError:
         value = _parse_slowly(data, limits, headers)
     # A message can't nest deeper than it has brackets, which spares most messages the walk.
-    if data.count(b"{") + data.count(b"[") > limits.depth:
+    # Removing them is several times quicker than `count`.
+    if len(data) - len(data.replace(b"{", b"").replace(b"[", b"")) > limits.depth:
         _check_depth(value, limits)
     return value
 

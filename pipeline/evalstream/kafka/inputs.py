@@ -6,6 +6,7 @@ from collections import OrderedDict
 from evalstream.config.keys import InputConfig
 from evalstream.errors import UnreadableError
 from evalstream.formats.decoder import Decoder
+from evalstream.formats.filtered import reason_for
 from evalstream.formats.settings import SizeLimits
 from evalstream.kafka.client.record import KafkaRecord
 from evalstream.model.conversation import Dataset, Item, IterationLevel, LoneTurn
@@ -62,6 +63,8 @@ class Input:
                 if self._keys is not None:
                     self._check_key(item, record.key, self._keys)
             delivery.items = items
+            if not items:
+                delivery.filtered = reason_for(items)
         except UnreadableError as error:
             # Without its traceback, which would keep the parsed message alive.
             delivery.error = error.with_traceback(None)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from evalstream.formats.messages.texts import may_be_opened
 from evalstream.formats.names import meanings
 from evalstream.formats.settings import SizeLimits
 from evalstream.formats.values import as_id
@@ -24,7 +25,12 @@ def as_message(item: Item) -> dict[str, Any]:
 
 def _turn(batch: Batch) -> dict[str, Any]:
     # Without `assistant`, an unknown field such as `output` would be taken for the answer.
-    return batch.model_dump(exclude_defaults=True) | {"assistant": batch.assistant}
+    turn = batch.model_dump(exclude_defaults=True) | {"assistant": batch.assistant}
+    # Text that has been read once must not be opened again, and a part's text never is.
+    for name in ("query", "assistant"):
+        if may_be_opened(text := turn[name]):
+            turn[name] = [{"type": "text", "text": text}]
+    return turn
 
 
 def value_of(message: object) -> bytes:

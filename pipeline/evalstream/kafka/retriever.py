@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from evalstream.config import InputConfig
 from evalstream.errors import ConfigError
+from evalstream.formats.custom import Format
 from evalstream.formats.settings import SizeLimits
 from evalstream.kafka.client.errors import KafkaFailure
 from evalstream.kafka.client.group import Subscription
@@ -98,9 +99,11 @@ class KafkaRetriever(TopicRetriever):
         window: int | None = None,
         assistant_id: str | None = None,
         session_from_key: bool = False,
-        format: str | None = None,
+        format: str | Format | type[Format] | None = None,
         fields: dict[str, Any] | None = None,
         where: Any = None,
+        text_format: str | None = None,
+        ignore_parts: list[str] | None = None,
     ) -> None:
         topics = [topic] if isinstance(topic, str) else list(topic)
         if not (group_id and topics):
@@ -113,6 +116,8 @@ class KafkaRetriever(TopicRetriever):
             format=format,
             fields=fields,
             where=where,
+            text_format=text_format,
+            ignore_parts=ignore_parts,
         )
         super().__init__({name: Input(reading(topic=name), SizeLimits()) for name in topics})
         self._window = settings_from(WorkLimits, window=window).window

@@ -28,6 +28,20 @@ class ChatMessage(TypedDict):
     content: str
 
 
+class ModelCall(BaseModel):
+    """What a log says about the call that gave an answer. Null is for what it doesn't say."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    finish_reason: str | None = None
+    """As the provider spells it, such as `stop`, `length` or `MAX_TOKENS`."""
+    refused: bool = False
+    """The provider marked the answer as a refusal, or its content filter stopped it."""
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    latency_ms: FiniteFloat | None = None
+
+
 class Batch(BaseModel):
     """One turn: a question and its answer. Unknown fields reach metrics as `Turn.extra`."""
 
@@ -54,6 +68,7 @@ class Batch(BaseModel):
     attributes: Attributes = Field(default_factory=dict)
     event_time: AwareTime | None = None
     end_of_session: bool = False
+    model_call: ModelCall | None = Field(default=None, exclude_if=lambda call: call is None)
 
 
 class SessionMetadata(BaseModel):

@@ -9,7 +9,7 @@ from typing import Any, Literal, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import PydanticSerializationError, to_json
 
-from evalstream.model.conversation import Attributes
+from evalstream.model.conversation import Attributes, ModelCall
 from evalstream.model.text import mend
 
 Kind = Literal["turn", "session", "best_of"]
@@ -149,6 +149,8 @@ class Result(_Documented):
     scores: dict[str, Score]
     runner: RunnerCall | None = None
     """Null when the answer came with the message."""
+    model_call: ModelCall | None = None
+    """What the message said about the call that answered a turn."""
     session: SessionSummary | None = None
     """Only on a session's result."""
     clipped: bool = False
@@ -183,6 +185,6 @@ def result_id(
     return hashlib.sha256(data).hexdigest()
 
 
-def short_hash(value: object) -> str:
+def short_hash(value: object, digits: int = 6) -> str:
     text = json.dumps(value, sort_keys=True, default=repr)
-    return hashlib.sha256(text.encode()).hexdigest()[:6]
+    return hashlib.sha256(text.encode()).hexdigest()[:digits]

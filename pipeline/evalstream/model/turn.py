@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from evalstream.model.conversation import Attributes, Batch, ChatMessage, SessionMetadata
+from evalstream.model.conversation import Attributes, Batch, ChatMessage, ModelCall, SessionMetadata
 
 
 @dataclass(slots=True)
@@ -31,6 +31,8 @@ class Turn:
     attributes: Attributes = field(default_factory=dict)
     extra: dict[str, Any] = field(default_factory=dict)
     """The message's fields that evalstream doesn't know."""
+    model_call: ModelCall | None = None
+    """The finish reason, tokens and latency, where the log has them."""
 
     @classmethod
     def of(
@@ -58,6 +60,7 @@ class Turn:
             batch.trace_id,
             batch.attributes,
             batch.model_extra or {},
+            batch.model_call,
         )
 
     @property
@@ -69,6 +72,11 @@ class Turn:
     @property
     def has_text(self) -> bool:
         return bool(self.assistant) and not self.assistant.isspace()
+
+    @property
+    def refused(self) -> bool:
+        """The provider said so, or its filter withheld the answer."""
+        return self.model_call is not None and self.model_call.refused
 
     @property
     def answered(self) -> bool:

@@ -48,6 +48,8 @@ class Delivery:
     """Work to finish, in place of items."""
     known: Mapping[str, Known] | None = None
     """By result id: for the items' turns, and for the sessions that begin with them."""
+    filtered: str | None = None
+    """Why it has no items, if it was understood."""
     _footprint: int | None = field(default=None, init=False, compare=False)
 
     def footprint(self) -> int:
@@ -55,6 +57,12 @@ class Delivery:
         if self._footprint is None:
             self._footprint = self.size + of_items(self.items)
         return self._footprint
+
+    @property
+    def filter_reason(self) -> str:
+        """Of a message that ended as filtered, whether its source or the engine left it out."""
+        is_sampled = self.options is not None and self.options.sample < 1
+        return self.filtered or ("not_sampled" if is_sampled else "end_marker")
 
 
 @dataclass(slots=True)

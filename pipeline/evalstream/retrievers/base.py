@@ -54,6 +54,7 @@ class Retriever:
 
     def _decode(self, message: Any, origin: str) -> Delivery:
         if isinstance(message, Dataset | StreamedBatch):
+            self._decoder.ids.check([message], origin)
             return Delivery([message], message)
         # Fair Forge's own models have the same fields.
         value = message.model_dump() if isinstance(message, BaseModel) else message

@@ -5,7 +5,10 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from evalstream.engine.ports import Source
-from evalstream.formats.files import read_file
+from evalstream.formats.custom import Format
+from evalstream.formats.files import Row, read_file
+from evalstream.formats.filtered import reason_for
+from evalstream.formats.ids import FileIds
 from evalstream.formats.settings import FileOptions, SizeLimits
 from evalstream.model.conversation import Item, IterationLevel
 from evalstream.model.work import Delivery
@@ -44,11 +47,16 @@ class FileRetriever(Retriever):
         return RetrieverSource(self) if overridden else _RowSource(self)
 
     def _rows(self) -> Iterator[Delivery]:
+        ids = FileIds()
         for path in self._paths:
-            for row in read_file(path, self._options, self._limits, self._progress):
-                error = row.error and row.error.at(row.source)
-                items = self._at_level(row.items)
-                yield Delivery(items, row.source, error, row.source, size=row.size)
+            for row in read_file(path, self._options, self._limits, self._progress, ids):
+                yield self._delivery_of(row)
+
+    def _delivery_of(self, row: Row) -> Delivery:
+        items, error = self._at_level(row.items), row.error and row.error.at(row.source)
+        return Delivery(
+            items, row.source, error, row.source, size=row.size, filtered=reason_for(row.items)
+        )
 
 
 class _RowSource(RetrieverSource):
@@ -67,9 +75,11 @@ class _StreamingRetriever(FileRetriever):
         self,
         file_path: str | Path = "data.json",
         *,
-        format: str | None = None,
+        format: str | Format | type[Format] | None = None,
         fields: dict[str, Any] | None = None,
         where: Any = None,
+        text_format: str | None = None,
+        ignore_parts: list[str] | None = None,
         assistant_id: str | None = None,
         encoding: str | None = None,
         delimiter: str | None = None,
@@ -80,6 +90,8 @@ class _StreamingRetriever(FileRetriever):
             format=format,
             fields=fields,
             where=where,
+            text_format=text_format,
+            ignore_parts=ignore_parts,
             assistant_id=assistant_id,
             encoding=encoding,
             delimiter=delimiter,

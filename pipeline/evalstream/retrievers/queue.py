@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from evalstream.coroutines import run_at_once
 from evalstream.engine.ports import Source
 from evalstream.errors import UnreadableError
+from evalstream.formats.custom import Format
 from evalstream.formats.decoder import Decoder
 from evalstream.formats.settings import ReadOptions, SizeLimits
 from evalstream.model.conversation import Item, IterationLevel, LoneTurn
@@ -30,7 +31,7 @@ class QueueRetriever(Retriever):
     """Turns a queue's raw messages into turns and sessions. Write `_consume_queue`, and `ack`.
 
     `session_id` and `assistant_id` are fallbacks for messages that name none. `format`,
-    `fields` and `where` say how to read messages, as they do for a topic.
+    `fields`, `where`, `text_format` and `ignore_parts` say how to read messages, as for a topic.
     """
 
     queue_url: str | None = None
@@ -46,16 +47,25 @@ class QueueRetriever(Retriever):
         session_id: str | None = None,
         assistant_id: str | None = None,
         *,
-        format: str | None = None,
+        format: str | Format | type[Format] | None = None,
         fields: dict[str, Any] | None = None,
         where: Any = None,
+        text_format: str | None = None,
+        ignore_parts: list[str] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.queue_url = queue_url
         self.session_id = session_id
         self.assistant_id = assistant_id
-        self._reading = settings_from(ReadOptions, format=format, fields=fields, where=where)
+        self._reading = settings_from(
+            ReadOptions,
+            format=format,
+            fields=fields,
+            where=where,
+            text_format=text_format,
+            ignore_parts=ignore_parts,
+        )
 
     @property
     def iteration_level(self) -> IterationLevel:

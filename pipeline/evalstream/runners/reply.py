@@ -1,5 +1,6 @@
 """Finding the answer in a service's reply, whether it comes whole or as server-sent events."""
 
+import itertools
 import json
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
@@ -20,6 +21,14 @@ from evalstream.calls.failure import (
 )
 from evalstream.calls.json_text import encode_json
 from evalstream.calls.wordings import EventRole, ending_of, role_of_event
+from evalstream.errors import UnreadableError
+from evalstream.formats.messages.notes import CallNotes
+from evalstream.formats.messages.parts import Stream
+from evalstream.formats.messages.reader import Reader
+from evalstream.formats.messages.recognising import add_event, holds_parts
+from evalstream.formats.messages.replies import is_reply, read_reply
+from evalstream.formats.messages.spelling import fields_of
+from evalstream.formats.messages.texts import looks_like_messages, without_thinking
 from evalstream.formats.paths import JsonPath
 from evalstream.model.json_size import MOST_VALUES, has_too_many_values
 from evalstream.model.text import mend
@@ -27,6 +36,7 @@ from evalstream.runners.built_in import Answer
 
 # Where a stream that has no event names says what kind each event is.
 _KIND_KEYS = ("type", "event", "object")
+_READER = Reader()
 
 
 class ReplyReader:
@@ -61,22 +71,48 @@ class ReplyReader:
             raise too_large(self.max_bytes)
         text = body.decode(response.encoding or "utf-8", "replace").removeprefix("\ufeff")
         if not self.answer_path and "json" not in kind:
-            return Answer(text)
+            return Answer(self._text_of(text))
         reply = _parsed(text)
         if error := error_in_choice(first_choice(reply)):
             raise late_failure(error, self.secrets)
-        if not isinstance(answer := self._answer.find(reply), str):
+        answer = self._answer.find(reply)
+        if not (isinstance(answer, str) or is_reply(answer)):
             raise self._no_answer(text)
-        return Answer(mend(answer), self._context_in(reply))
+        return Answer(self._text_of(mend(answer)), self._context_in(reply))
+
+    def _text_of(self, answer: object) -> str:
+        """A text may hold thinking, and a service may pass on its model's reply or its events."""
+        if isinstance(answer, str) and (self.answer_path or not looks_like_messages(answer)):
+            return without_thinking(answer)
+        try:
+            messages = read_reply(_READER, answer, "The reply")
+        except UnreadableError as error:
+            code = "disconnected" if error.code == "cut_short" else "invalid_reply"
+            raise AttemptError(code, error.detail.partition(". ")[0] + ".") from None
+        if (notes := messages[-1].notes) and notes.failed:
+            raise AttemptError("server_error", "The reply says that its call to a model failed.")
+        # A reply may repeat the whole thread.
+        own = itertools.takewhile(lambda message: not message.asks, reversed(messages))
+        return "\n\n".join([m.text for m in own if m.role == "assistant" and m.text][::-1])
 
     async def _read_events(self, response: httpx.Response) -> Answer:
         answer, pieces, size, last = Answer(""), list[str](), 0, ""
         unfinished = False
+        # With no path, a model's own events are put together as those in a log are.
+        stream = None if self.answer_path else Stream(CallNotes())
         async with aclosing(self._events_in(response)) as events:
             async for event in events:
                 if (last := event.data).strip() == "[DONE]":
                     unfinished = False
+                    if stream:
+                        stream.closed = True
                     break
+                if stream and _add_to(stream, event):
+                    if stream.has_content:
+                        answer.first_token_at = answer.first_token_at or perf_counter()
+                    if stream.size > self.max_bytes:
+                        raise too_large(self.max_bytes)
+                    continue
                 data = self._json_in(event)
                 roles = _roles(event.name, data)
                 if "failure" in roles or self._is_plain_error(event):
@@ -96,11 +132,16 @@ class ReplyReader:
                 # Only the text counts: each token may come in an envelope fifty times its size.
                 if (size := size + len(piece.encode(errors="replace"))) > self.max_bytes:
                     raise too_large(self.max_bytes)
+        if stream and stream.notes.failed:
+            raise AttemptError("server_error", "The stream reported an error.")
+        if stream and stream.has_content and not pieces:
+            unfinished, pieces = not stream.closed, [self._text_of(mend(stream.reply()))]
         if unfinished:
             raise AttemptError("disconnected", "The stream ended before its closing event.")
         if not pieces:
             raise self._no_answer(last)
-        answer.text = mend("".join(pieces))  # Joined first: a character may span two events.
+        # Joined first: a character, or a tag around thinking, may span two events.
+        answer.text = without_thinking(mend("".join(pieces)))
         return answer
 
     async def _events_in(self, response: httpx.Response) -> AsyncGenerator[ServerEvent, None]:
@@ -131,7 +172,8 @@ class ReplyReader:
         if "aside" in roles:
             return None
         if isinstance(data, dict):
-            piece = self._answer.find(data)
+            if holds_parts(piece := self._answer.find(data)):
+                return self._text_of(piece)
             return piece if isinstance(piece, str) else None
         # The plain data of an event about the stream is no part of the answer, except that the
         # event which ends a message may hold all of it.
@@ -150,6 +192,11 @@ class ReplyReader:
         shown = excerpt(reply, 120, self.secrets)
         detail = f"The reply has no text at answer_path {self.answer_path!r}: {shown}"
         return AttemptError("invalid_reply", detail)
+
+
+def _add_to(stream: Stream, event: ServerEvent) -> bool:
+    fields = fields_of(_parsed(event.data)) if event.data.startswith("{") else {}
+    return bool(fields) and not fields.get("error") and add_event(fields, stream)
 
 
 def _roles(name: str, data: object) -> set[EventRole]:

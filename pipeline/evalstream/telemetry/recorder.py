@@ -76,6 +76,7 @@ class Recorder(Observer):
         outcomes = ("scored", "filtered", "dead_letter")
         self.messages = {(topic, outcome): 0 for topic in topics for outcome in outcomes}
         self.dead_letters: Counter[tuple[str, str]] = Counter()
+        self.filtered: Counter[tuple[str, str]] = Counter()
         self.offsets_lost = dict.fromkeys(topics, 0)
         self.topics_recreated = dict.fromkeys(topics, 0)
         self.sessions_closed = dict.fromkeys(get_args(ClosedBy), 0)
@@ -97,6 +98,8 @@ class Recorder(Observer):
         self.messages[topic, disposition] += 1
         if delivery.error is not None:
             self.dead_letters[topic, delivery.error.code] += 1
+        elif disposition == "filtered":
+            self.filtered[topic, delivery.filter_reason] += 1
         elif disposition == "scored" and delivery.timestamp is not None:
             self.end_to_end[topic].observe(max(0.0, time.time() - delivery.timestamp))
 

@@ -1,1 +1,1 @@
-"""One module for each format of message; `decoder.Shape` says what each must have."""
+"""Rows to turns: one module for each format. `decoder.Shape` says what each must have."""

@@ -1,59 +1,94 @@
 """Chat logs: a list of `messages`, or a logged request with its response."""
 
-from collections.abc import Callable
 from typing import Any
 
 from evalstream.errors import UnreadableError
 from evalstream.formats.builder import Builder
-from evalstream.formats.exchanges import Exchanges
+from evalstream.formats.embedded import opened
+from evalstream.formats.filtered import FilteredError
 from evalstream.formats.layout import Record
-from evalstream.formats.messages import (
-    CHOICE_KEYS,
-    Message,
-    is_api_response,
-    is_message_list,
-    parse_embedded,
-    read_messages,
-    read_response,
-    text_of,
+from evalstream.formats.messages.exchanges import (
+    Exchanges,
+    is_encoded,
+    read_question,
+    read_reference,
+    with_reply,
 )
+from evalstream.formats.messages.notes import NOTED_KEYS, CallNotes
+from evalstream.formats.messages.recognising import inside_reply, is_message
+from evalstream.formats.messages.replies import read_reply
+from evalstream.formats.messages.requests import MESSAGE_KEYS, SYSTEM_KEYS, Request, find_request
+from evalstream.formats.messages.spelling import fields_of, spelled
+from evalstream.formats.names import meanings
 from evalstream.model.conversation import Item, IterationLevel
 
-_REQUEST_KEYS = ("request", "request_body", "body", "inputs", "input")
-_MESSAGE_KEYS = ("messages", "conversation", "conversations", "contents", "input", "prompt")
-_SYSTEM_KEYS = ("system", "instructions", "systemInstruction", "system_instruction")
-_RESPONSE_KEYS = ("response", "response_body", "output", "outputs")
-_SIGNS = frozenset(_REQUEST_KEYS + _MESSAGE_KEYS)
+_REQUEST_KEYS = ("request", "request_body", "requestBody", "body", "inputs", "input", "chat")
+_RESPONSE_KEYS = ("response", "response_body", "responseBody", "output", "outputs")
+# Where a record that is itself the response has its answer.
+_REPLY_KEYS = ("choices", "candidates", "content", "message", "generations")
+_OWN_KEYS = (*MESSAGE_KEYS, "history")
+_ASIDES = ("turns", "chat", "history")
+_PLACES = tuple(dict.fromkeys(_REQUEST_KEYS + _OWN_KEYS))
+
+SIGNS = frozenset(_PLACES)
 
 
 def recognises(record: Record) -> bool:
-    if "query" in record or _SIGNS.isdisjoint(record):
+    if "query" in record:
         return False
-    return isinstance(record.get("messages"), list) or _find_request(record) is not None
+    if isinstance(record.get("messages"), list):
+        return True
+    signs = SIGNS.intersection(record)
+    if len(signs) == 1 and "model" not in record and _is_flats(key := min(signs), record[key]):
+        return False
+    return _find(record) is not None
 
 
 def read(record: Record, build: Builder) -> list[Item]:
-    rest = record.copy()
-    request, messages = _take_request(rest, build)
+    outer, request = _find(record) or (None, Request(record.get("messages"), "messages", {}))
+    if "messages" in build.mapped:
+        given, place = build.mapped["messages"], build.options.fields["messages"] or "messages"
+        request = find_request(given, place) or Request(opened(given), place, request.fields)
+    taken = [outer] if outer else [request.place.partition(".")[0], *SYSTEM_KEYS]
+    rest = {k: v for k, v in record.items() if k not in taken and spelled(k) not in taken}
     response = next((rest.pop(key) for key in _RESPONSE_KEYS if key in rest), None)
-    if response is None and is_api_response(rest):
-        response = {key: rest.pop(key) for key in (*CHOICE_KEYS, "content") if key in rest}
-    fields = build.layout.renamed(rest)
-    logged_apart = fields.pop("assistant", None)
-    if "assistant" in build.mapped:
-        response = build.mapped.pop("assistant")
-    elif response is None and not _ends_answered(messages):
-        response = logged_apart
-    response = _opened(response, is_api_response)
-    # Some logs hold the answer twice: as the last message, and as the response.
-    replies = read_response(response)
-    if replies != messages[-len(replies) :]:
-        messages += replies
+    if isinstance(rest.get("history"), dict):
+        del rest["history"]  # Open WebUI's tree of the same messages.
+    if _is_response(record) and (response is None or record.get("object") == "response"):
+        response = rest if response is None else rest | {"output": response}
+        rest = {key: value for key, value in rest.items() if key not in _REPLY_KEYS}
+    encoded = is_encoded(record.get(outer or ""), response)
+    return read_call(build.layout.renamed(rest), request, response, build, encoded=encoded)
 
-    exchanges = Exchanges(messages)
+
+def read_call(
+    fields: Record, request: Any, response: Any, build: Builder, *, encoded: bool = False
+) -> list[Item]:
+    """`request` is a Request, or else whatever stands for the question. `fields` are the rest."""
+    logged_apart = fields.pop("assistant", None)
+    if is_named := "assistant" in build.mapped:
+        response, logged_apart = build.mapped.pop("assistant"), None
+    if response is not None and not NOTED_KEYS.isdisjoint(fields):
+        build.check_call(fields, has_answer=False, response=response)
+    if isinstance(request, Request):
+        asked, settings = build.reader.request(request), request.fields
+    else:
+        asked, settings = read_question(build.reader, request, "input", encoded), {}
+    if response is None and not (asked and asked[-1].role == "assistant"):
+        response = logged_apart
+        if response is None and not is_named:
+            build.check_unanswered(fields)
+    place = build.options.fields.get("response") or "response"
+    reply = read_reply(build.reader, response, place, encoded=encoded, from_model=True)
+    sure = encoded or not isinstance(response, str)
+    exchanges = Exchanges(with_reply(asked, reply, sure=sure))
     if not exchanges:
+        if "previousresponseid" in settings or any(message.results for message in asked):
+            raise FilteredError("no_question")
         raise UnreadableError("wrong_shape", "messages has no message from the user.")
-    _add_call_details(fields, request, response if isinstance(response, dict) else {})
+    _add_call_details(fields, settings, (reply and reply[-1].notes) or CallNotes())
+    if encoded and (expected := fields.get("ground_truth_assistant")):
+        fields["ground_truth_assistant"] = read_reference(build.reader, expected, encoded)
     level = build.options.level
     # Each earlier turn of a request had a record of its own. Of a transcript, it had not.
     is_transcript = response is None and len(exchanges) > 1
@@ -61,76 +96,53 @@ def read(record: Record, build: Builder) -> list[Item]:
         turn = exchanges.last()
         if not turn["history"] and fields.get("history"):
             del turn["history"]
-        return [build.turn(fields | turn)]
-    return [build.session(fields | exchanges.shared(), exchanges.all())]
+        return [build.turn(fields | turn, is_read="query" not in build.mapped)]
+    return [build.session(fields | exchanges.shared(), exchanges.all(), is_read=True)]
 
 
-def _opened(value: Any, is_body: Callable[[Any], bool]) -> Any:
-    """Proxies log bodies as strings, and batch files wrap them in `body`."""
-    if isinstance(value, str) and value.startswith("{"):
-        inner = parse_embedded(value)
-        value = inner if is_body(inner) else value
-    if isinstance(value, dict) and isinstance(value.get("body"), dict):
-        return value["body"]
-    return value
-
-
-def _find_request(record: Record) -> tuple[str | None, Record, str] | None:
-    """The key that holds the request (None for the record itself), it, and its messages' key."""
-    for outer in (None, *_REQUEST_KEYS):
-        request = record if outer is None else _opened(record.get(outer), _is_request)
-        if not isinstance(request, dict):
-            continue
-        for key in _MESSAGE_KEYS:
-            if is_message_list(request.get(key)):
-                return outer, request, key
-        # The Responses and the old completions APIs also take a plain string.
-        if "model" in request and (outer or _has_api_response(record)):
-            for key in ("input", "prompt"):
-                if isinstance(request.get(key), str):
-                    return outer, request, key
+def _find(record: Record) -> tuple[str | None, Request] | None:
+    """The key that holds the request (None for the record itself), and it."""
+    present = [key for key in _PLACES if key in record and not _is_flats(key, record[key])]
+    # Beside a question of its own, these are more likely to be its history.
+    unsure = [k for k in present if k in _ASIDES or (k in _OWN_KEYS and type(record[k]) is str)]
+    if unsure and "query" in meanings(key for key in record if key not in present):
+        present = [key for key in present if key not in unsure]
+    if not set(present).isdisjoint(_OWN_KEYS):
+        own = {key: value for key, value in record.items() if key in present or key not in SIGNS}
+        if found := find_request(own, "", prompts=False):
+            return None, found
+    for outer in present:
+        if outer in _REQUEST_KEYS and (found := find_request(record[outer], outer)):
+            return outer, found
+    # The Responses and the old completions APIs also take a plain string.
+    if "model" in record and (_is_response(record) or _has_response_object(record)):
+        return (None, found) if (found := find_request(record, "")) else None
     return None
 
 
-def _is_request(value: Any) -> bool:
-    return isinstance(value, dict) and not value.keys().isdisjoint(_MESSAGE_KEYS)
+def _is_flats(key: str, value: Any) -> bool:
+    """A flat message has its question under these names, so a string there is its to look into."""
+    return type(value) is str and key in ("input", "prompt")
 
 
-def _has_api_response(record: Record) -> bool:
-    return is_api_response(record) or any(type(record.get(k)) is dict for k in _RESPONSE_KEYS)
+def _is_response(record: Record) -> bool:
+    if record.keys().isdisjoint((*_REPLY_KEYS, "object")):
+        return False
+    is_answer = record.get("role") == "assistant" and is_message(record)
+    return is_answer or inside_reply(fields_of(record)) is not None
 
 
-def _take_request(rest: Record, build: Builder) -> tuple[Record, list[Message]]:
-    """Takes the request's messages out of `rest`, the system prompt first."""
-    outer, request, key = _find_request(rest) or (None, rest, "messages")
-    if "messages" in build.mapped:
-        given, place = build.mapped["messages"], build.options.fields["messages"] or key
-        given = parse_embedded(given) if isinstance(given, str) else given
-    else:
-        given, place = request.get(key), f"{outer}.{key}" if outer else key
-        if isinstance(given, str) and key != "messages":
-            given = [{"role": "user", "content": given}]
-    messages = read_messages(given, place)
-    for name in _SYSTEM_KEYS:
-        if system := request.get(name):
-            parts = system.get("parts", system) if isinstance(system, dict) else system
-            messages.insert(0, Message("system", text_of(parts)))
-    for taken in [outer] if outer else [key, *_SYSTEM_KEYS]:
-        rest.pop(taken, None)
-    return request, messages
+def _has_response_object(record: Record) -> bool:
+    return any(type(record.get(key)) is dict for key in _RESPONSE_KEYS)
 
 
-def _ends_answered(messages: list[Message]) -> bool:
-    return bool(messages) and messages[-1].role == "assistant"
-
-
-def _add_call_details(fields: Record, request: Record, response: Record) -> None:
+def _add_call_details(fields: Record, request: Record, response: CallNotes) -> None:
     if fields.get("qa_id") is None:
-        fields["qa_id"] = fields.get("custom_id") or response.get("id")
-    created = response.get("created") or response.get("created_at") or fields.get("created")
+        fields["qa_id"] = fields.get("custom_id") or response.response_id
+    created = response.created or fields.get("created")
     if fields.get("event_time") is None and type(created) in (int, float):
         fields["event_time"] = created
-    model = response.get("model") or request.get("model")
+    model = response.model or request.get("model") or fields.get("modelId")
     attributes = fields.get("attributes") or {}
     if isinstance(model, str) and isinstance(attributes, dict):
         fields["attributes"] = {"model": model} | attributes

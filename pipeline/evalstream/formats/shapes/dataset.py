@@ -3,10 +3,12 @@
 from evalstream.errors import UnreadableError
 from evalstream.formats.builder import Builder, lay_over
 from evalstream.formats.layout import Record
-from evalstream.formats.messages import is_message_list
+from evalstream.formats.messages.recognising import is_message_list
 from evalstream.formats.names import TEXT_FIELDS
 from evalstream.formats.shapes.streamed_batch import turn_fields
 from evalstream.model.conversation import Item
+
+SIGNS = frozenset({"conversation"})
 
 
 def recognises(record: Record) -> bool:

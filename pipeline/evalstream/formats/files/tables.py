@@ -5,19 +5,20 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 
 from evalstream.errors import UnreadableError
+from evalstream.formats.files.found import Found
+from evalstream.formats.files.table_header import Columns, Header
+from evalstream.formats.files.text import Piece, checked, is_filler
 from evalstream.formats.layout import Record
 from evalstream.formats.settings import SizeLimits
-from evalstream.formats.table_header import Columns, Header
-from evalstream.formats.text import Charset, Piece, is_filler
 from evalstream.formats.wire import check_embedded, too_large
 
 
 class _Feed:
     """Hands lines to the CSV parser, and remembers those of the current row."""
 
-    def __init__(self, lines: Iterable[Piece], charset: Charset, limits: SizeLimits) -> None:
+    def __init__(self, lines: Iterable[Piece], encoding: str | None, limits: SizeLimits) -> None:
         self._lines = iter(lines)
-        self._charset = charset
+        self._encoding = encoding
         self._limits = limits
         self._again: deque[Piece] = deque()
         self._reread_to = 0
@@ -38,7 +39,7 @@ class _Feed:
         if piece.data is None or self.size - 1 > self._limits.message_bytes:
             raise too_large(self.size - 1, self._limits)
         try:
-            return self._charset.utf8(piece.data).decode("utf-8", "surrogatepass") + "\n"
+            return checked(piece.data, self._encoding).decode("utf-8", "surrogatepass") + "\n"
         except UnreadableError as error:
             # The parser goes on to the row's end, so that the next row starts in its place.
             self.error = self.error or error
@@ -54,12 +55,16 @@ class _Feed:
 
 
 def rows(
-    lines: Iterable[Piece], header: Header, columns: Columns, charset: Charset, limits: SizeLimits
-) -> Iterator[tuple[int, int, Record | UnreadableError]]:
-    """Each row's line, size and content. Empty rows and repeats of the header are passed over."""
+    lines: Iterable[Piece],
+    header: Header,
+    columns: Columns,
+    encoding: str | None,
+    limits: SizeLimits,
+) -> Iterator[Found]:
+    """Empty rows and repeats of the header are passed over."""
     # The parser's own limit holds for the whole process, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), min(limits.message_bytes, 2**31 - 1)))
-    feed = _Feed((piece for piece in lines if piece.line > header.line), charset, limits)
+    feed = _Feed((piece for piece in lines if piece.line > header.line), encoding, limits)
     padded = header.delimiter != " "
     reader = csv.reader(feed, delimiter=header.delimiter, skipinitialspace=padded, strict=True)
     while True:
@@ -71,9 +76,7 @@ def rows(
                 continue
             if len(cells) == 1 and is_filler(feed.taken[0].data or b""):
                 continue
-            if feed.size >= 2 * limits.message_values:
-                check_embedded(cells, len(cells), limits)
-            content = feed.error or columns.record(cells)
+            content = feed.error or record_of(cells, feed.size, columns, limits)
         except StopIteration:
             return
         except csv.Error:
@@ -86,4 +89,10 @@ def rows(
             )
         except UnreadableError as error:
             content = error
-        yield feed.taken[0].line, feed.size, content
+        yield Found(feed.taken[0].line, feed.size, content)
+
+
+def record_of(cells: list[str], size: int, columns: Columns, limits: SizeLimits) -> Record:
+    if size >= 2 * limits.message_values:
+        check_embedded(cells, len(cells), limits)
+    return columns.record(cells)

@@ -12,6 +12,7 @@ from evalstream.formats.settings import SizeLimits
 
 _HEX_ID = re.compile(r"(?:[0-9a-fA-F]{16}){1,2}")
 _STATUSES = {1: "ok", 2: "error", "STATUS_CODE_OK": "ok", "STATUS_CODE_ERROR": "error"}
+_SCOPES = ("scopeSpans", "instrumentationLibrarySpans")
 # Protobuf's wire types.
 _VARINT, _LENGTH_FIRST = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
@@ -111,13 +112,23 @@ def _proto_value(value: Any) -> Any:
     return getattr(value, kind) if kind else None
 
 
+def groups_in(export: Record) -> list[Any] | None:
+    """Tempo's API calls the groups of spans `batches`, or puts the export under `trace`."""
+    trace = export.get("trace")
+    inner = trace if isinstance(trace, dict) else export
+    groups = inner.get("resourceSpans") or inner.get("batches")
+    if isinstance(groups, list) and groups and isinstance(groups[0], dict):
+        return groups if not groups[0].keys().isdisjoint(_SCOPES) else None
+    return None
+
+
 def from_json(export: Record) -> list[Record]:
     try:
         return [
             _json_span(span, resource)
-            for group in export["resourceSpans"] or ()
+            for group in groups_in(export) or export["resourceSpans"] or ()
             for resource in [_json_attributes((group.get("resource") or {}).get("attributes"))]
-            for scope in group.get("scopeSpans") or group.get("instrumentationLibrarySpans") or ()
+            for scope in group.get(_SCOPES[0]) or group.get(_SCOPES[1]) or ()
             for span in scope.get("spans") or ()
         ]
     except KeyError as error:

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import IO
 
 from evalstream.errors import ConfigError, EvalstreamError, UnreadableError
-from evalstream.formats import json_rows
 from evalstream.formats.decoder import Decoder
-from evalstream.formats.records import CHUNK, DAMAGE, records
+from evalstream.formats.files import json_rows
+from evalstream.formats.files.records import CHUNK, DAMAGE, records
+from evalstream.formats.ids import FileIds, Ids
 from evalstream.formats.settings import ReadOptions, SizeLimits
 from evalstream.model.conversation import Item
 from evalstream.model.result import FileSource
@@ -49,15 +50,22 @@ def files_in(path: str | Path) -> list[Path]:
 
 
 def read_file(
-    path: str | Path, options: ReadOptions, limits: SizeLimits, progress: Progress | None = None
+    path: str | Path,
+    options: ReadOptions,
+    limits: SizeLimits,
+    progress: Progress | None = None,
+    ids: Ids | None = None,
 ) -> Iterator[Row]:
-    """Every row, the bad ones too. Raises if the file can't be read at all, or is ambiguous."""
-    files = files_in(path)
+    """Every row, the bad ones too. Raises if the file can't be read at all, or is ambiguous.
+
+    Files whose results go together share their `ids`.
+    """
+    files, ids = files_in(path), ids or FileIds()
     if not files:
         raise ConfigError(f"{path}: the folder has no files.")
     for file in files:
         try:
-            yield from _rows(file, options, limits, progress)
+            yield from _rows(file, options, limits, progress, ids)
         except EvalstreamError as error:
             if file == Path(path):
                 raise
@@ -67,16 +75,18 @@ def read_file(
 
 
 def _rows(
-    file: Path, options: ReadOptions, limits: SizeLimits, progress: Progress | None
+    file: Path, options: ReadOptions, limits: SizeLimits, progress: Progress | None, ids: Ids
 ) -> Iterator[Row]:
     name = "stdin" if str(file) == "-" else str(file)
-    decoder = Decoder(options, limits)
-    line = on_line = 0
+    decoder = Decoder(options, limits, ids)
+    line, on_line, last_sheet = 0, 0, ""
     with _open(file) as stream:
         try:
-            for start, size, content in records(name, _chunks(stream, progress), options, limits):
-                line, on_line = start, on_line + 1 if start == line else 1
-                source = FileSource(file=name, line=line)
+            found = records(name, _chunks(stream, progress), options, limits)
+            for start, size, content, sheet in found:
+                on_line = on_line + 1 if (start, sheet) == (line, last_sheet) else 1
+                line, last_sheet = start, sheet
+                source = FileSource(file=f"{name}[{sheet}]" if sheet else name, line=line)
                 # Records that share a line must not share an id.
                 origin = f"{source}" if on_line == 1 else f"{source}.{on_line}"
                 try:

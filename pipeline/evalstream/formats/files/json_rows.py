@@ -6,7 +6,12 @@ from collections.abc import Iterable, Iterator
 
 from pydantic_core import from_json
 
-from evalstream.formats.text import Piece, is_filler
+from evalstream.errors import UnreadableError
+from evalstream.formats import wire
+from evalstream.formats.files.text import Piece, is_filler
+from evalstream.formats.messages.recognising import is_message
+from evalstream.formats.names import meanings
+from evalstream.formats.settings import SizeLimits
 
 # Atomic groups, since before Python 3.11.5 a group with `*+` keeps part of a failed match.
 _STRING_BODY = rb'(?>(?:[^"\\\n]++|\\[^\n])*)'
@@ -15,10 +20,6 @@ _TO_BRACKET = re.compile(rb'(?>(?:[^"\[\]{}]++|"' + _STRING_BODY + rb'")*)')
 _GAP = re.compile(rb"(?>(?:[\s,\x1e]|\xef\xbb\xbf)*)")
 _START = re.compile(rb'\{|\[\s*(?:[{\["\]]|$)')
 _STRAY = re.compile(rb'(?:#|//).*|(?>(?:"' + _STRING_BODY + rb'"|[^,\n\]])*)')
-_CHAT = re.compile(
-    rb'\[\s*\{\s*(?:"content"\s*:\s*"' + _STRING_BODY + rb'"\s*,\s*)?'
-    rb'"role"\s*:\s*"(?:system|developer|user|assistant)"'
-)
 _LOOKAHEAD = 4096
 
 
@@ -65,6 +66,15 @@ def is_json_lines(head: bytes) -> bool:
     return is_json(first) or (not is_spread and has_records(others))
 
 
+def _is_chat_message(data: bytes) -> bool:
+    try:
+        value = wire.parse(data, SizeLimits())
+    except UnreadableError:
+        return False
+    # A turn may have a `role` as well, such as that of who asked.
+    return is_message(value) and "query" not in meanings(value) and "messages" not in value
+
+
 class Scanner:
     """Gives the elements of top-level arrays, and other top-level values whole.
 
@@ -81,21 +91,27 @@ class Scanner:
         self._size = 0
 
     def __iter__(self) -> Iterator[Piece]:
-        in_array = False
+        in_array, opened_on = False, 0
         while self._skip_gap():
             byte = self._buffer[self._at : self._at + 1]
-            if byte == b"[" and not in_array and not self._at_chat():
-                in_array = True
+            if byte == b"[" and not in_array:
+                in_array, opened_on = True, self._line
                 self._at += 1
             elif byte == b"]" and in_array:
-                in_array = False
+                in_array, opened_on = False, 0
                 self._at += 1
             else:
                 line, self._held, self._size = self._line, [], 0
                 if byte in b"{[":
-                    self._take_nested(is_object=byte == b"{")
+                    self._take_nested(self._at + 1, is_object=byte == b"{")
                 else:
                     self._take_stray()
+                if opened_on and _is_chat_message(b"".join(self._held)):
+                    # An array of chat messages is one record.
+                    self._held.insert(0, b"[")
+                    self._take_nested(self._at, is_object=False)
+                    line, in_array = opened_on, False
+                opened_on = 0
                 data = b"".join(self._held) if self._size <= self._limit else None
                 yield Piece(line, self._size, data)
         if in_array:
@@ -124,11 +140,6 @@ class Scanner:
             if not self._more():
                 return False
 
-    def _at_chat(self) -> bool:
-        """An array of chat messages is one record."""
-        self._look_ahead()
-        return bool(_CHAT.match(self._buffer, self._at))
-
     def _take(self, end: int) -> None:
         self._line += self._buffer.count(b"\n", self._at, end)
         self._size += end - self._at
@@ -140,8 +151,9 @@ class Scanner:
         self._look_ahead()
         self._take(max(self._end_of(_STRAY, self._at), self._at + 1))
 
-    def _take_nested(self, is_object: bool) -> None:
-        depth, at, in_string, last = 1, self._at + 1, False, b"{"
+    def _take_nested(self, at: int, is_object: bool) -> None:
+        """`at` is inside the bracket whose end is looked for."""
+        depth, in_string, last = 1, False, b"{"
         while depth:
             start, at = at, self._end_of(_STRING_REST if in_string else _TO_BRACKET, at)
             byte = self._buffer[at : at + 1]

@@ -1,19 +1,19 @@
 """Finding a table's header and delimiter, and what its columns mean."""
 
-import ast
 import csv
+import itertools
 import logging
 import re
-import warnings
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from evalstream.errors import ConfigError, UnreadableError, suggest
 from evalstream.formats.builder import is_bare_end
+from evalstream.formats.embedded import opened
 from evalstream.formats.layout import Layout, Record, which_of
-from evalstream.formats.messages import parse_embedded
 from evalstream.formats.names import TEXT_FIELDS, fold, how_to_map, rivals
 from evalstream.formats.settings import ReadOptions
+from evalstream.formats.suggest import advice, guess_fields
 from evalstream.formats.values import quoted
 from evalstream.formats.where import Where
 from evalstream.model.text import one_line
@@ -22,55 +22,66 @@ log = logging.getLogger(__name__)
 
 _DELIMITERS = ",;\t|"
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*', re.IGNORECASE)
-_MOST_TITLE_LINES = 50
+MOST_TITLE_LINES = 50
 _MOST_COLUMNS = 2000
-_LONGEST_LITERAL = 1_000_000
 _TYPED_FIELDS = ("weight", "event_time", "end_of_session")
 # In a column of text these may be the text itself, so they mean nothing only in typed ones.
 _NO_VALUE = ("nan", "nat", "na", "n/a", "#n/a", "null", "none", "\\n")
 # Not 1,234, which could be a thousand and more.
 _DECIMAL_COMMA = re.compile(r"^(0(?=,)|\d+(?=,\d\d?$)),(\d+)$")
-_CHAT_COLUMNS = ("messages", "conversation", "request")
+_CHAT_COLUMNS = ("messages", "conversation", "conversations", "request", "inputs")
+_SPAN_COLUMNS = ("contextspanid", "spankind")
 
 
 @dataclass(frozen=True)
 class Header:
+    """A row that may be the header."""
+
     line: int
     delimiter: str
     cells: list[str]
 
 
-def find_header(head: str, options: ReadOptions, delimiter: str | None) -> Header | None:
-    """The first line that names the question's column and another; else just the question's."""
-    layout = Layout(options.fields)
-    mapped = {fold(_root(path)) for path in options.fields.values() if path}
-    mapped |= {fold(path) for path in options.fields.values() if path}
-    found: list[tuple[int, Header]] = []
-    for number, line in enumerate(head.split("\n")[:_MOST_TITLE_LINES], 1):
+def text_rows(head: str, delimiter: str | None) -> Iterator[Header]:
+    """A text's first lines, each cut at every delimiter that the text may have."""
+    for number, line in enumerate(head.split("\n")[:MOST_TITLE_LINES], 1):
         if (line.lstrip().startswith("{") or line.strip() == "[") and not delimiter:
             break
         if sep := _SEP_LINE.fullmatch(line):
             delimiter = delimiter or sep[1].strip('"') or None
             continue
-        for candidate in delimiter or _DELIMITERS:
-            cells = _cells(line, candidate)
-            plan = layout.plan(cells)
-            named = sum(fold(cell) in mapped or fold(cell) in _CHAT_COLUMNS for cell in cells)
+        yield from (Header(number, each, _cells(line, each)) for each in delimiter or _DELIMITERS)
+
+
+def find_header(rows: Iterable[Header], options: ReadOptions) -> Header | None:
+    """The first line that names the question's column and another; else just the question's."""
+    layout = Layout(options.fields)
+    mapped = {fold(_root(path)) for path in options.fields.values() if path}
+    mapped |= {fold(path) for path in options.fields.values() if path}
+    mapped |= {*_CHAT_COLUMNS, *_SPAN_COLUMNS}
+    found: list[tuple[int, Header]] = []
+    for _, readings in itertools.groupby(rows, key=lambda row: row.line):
+        for row in readings:
+            plan = layout.plan(row.cells)
+            named = sum(fold(cell) in mapped for cell in row.cells)
             if named or "query" in plan:
-                found.append((named + len(plan), Header(number, candidate, cells)))
+                found.append((named + len(plan), row))
         if any(known > 1 for known, _ in found):
             break
     return max(found, key=lambda pair: pair[0])[1] if found else None
 
 
-def no_header(name: str, head: str, delimiter: str | None) -> ConfigError:
-    lines = [line for line in head.split("\n")[:5] if line.strip()]
-    rows = [_cells(line, each) for line in lines for each in delimiter or _DELIMITERS]
-    widest = max(rows, key=len, default=[])
+def no_header(name: str, rows: Iterable[Header]) -> ConfigError:
+    filled = [row for row in rows if any(row.cells)]
+    top = [row for row in filled if row.line < filled[0].line + 5]
+    header = max(top, key=lambda row: sum(map(bool, row.cells)), default=Header(0, "", []))
+    below = (r.cells for r in filled if r.line > header.line and r.delimiter == header.delimiter)
+    guess = guess_fields(dict(zip(header.cells, next(below, []), strict=False)))
     return ConfigError(
-        f"{name}: no column is named query, question, prompt or input; found {quoted(widest)}. "
-        "Name the columns with --field query=COLUMN --field response=COLUMN, add a header if "
-        "there is none, or set --delimiter."
+        f"{name}: no column is named query, question, prompt or input; found "
+        f"{quoted(header.cells)}. Name the columns with --field query=COLUMN --field "
+        "response=COLUMN, add a header if there is none, or set --delimiter."
+        + "".join(f"\n{line}" for line in advice(guess, as_flags=True))
     )
 
 
@@ -101,6 +112,8 @@ class Columns:
         self._texts = {
             holders[field] for field in (*TEXT_FIELDS, "system_prompt") if field in holders
         }
+        # A step of a trace may have neither text, and is then filtered out.
+        self._is_traced = "type" in self._names and "traceid" in map(fold, self._names)
         self._query = holders.get("query")
         self._answer = holders.get("assistant")
         self._end = holders.get("end_of_session", "")
@@ -133,11 +146,12 @@ class Columns:
             if column in self._typed:
                 cell = "" if cell.lower() in _NO_VALUE else _DECIMAL_COMMA.sub(r"\1.\2", cell)
             if cell or column == self._query:
-                record[column] = cell if column in self._texts else _value(cell)
+                record[column] = cell if column in self._texts else opened(cell)
                 if column.startswith("attributes."):
                     attributes[column.removeprefix("attributes.")] = cell
         is_blank = record.get(self._query or "") == "" and self._answer not in record
-        if is_blank and not is_bare_end({"end_of_session": record.get(self._end)}):
+        is_end = is_bare_end({"end_of_session": record.get(self._end)})
+        if is_blank and not (is_end or self._is_traced):
             raise UnreadableError("wrong_shape", "The row has neither a question nor an answer.")
         return {"attributes": attributes} | record if attributes else record
 
@@ -166,19 +180,3 @@ def _column_names(name: str, header: Header, options: ReadOptions) -> list[str]:
         else:
             raise ConfigError(f"{name} has no column {path!r}. {suggest(path, names[:50])}")
     return names
-
-
-def _value(cell: str) -> Any:
-    """A list or an object, written as JSON or as Python prints it; else the text."""
-    if cell[0] + cell[-1] not in ("[]", "{}"):
-        return cell
-    value = parse_embedded(cell)
-    if value is not cell or len(cell) > _LONGEST_LITERAL:
-        return value
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            # NumPy prints no commas, and Python would then join the passages into one.
-            value = ast.literal_eval(re.sub(r"""(['"])\n (?=['"])""", r"\1, ", cell))
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return cell
-    return value if isinstance(value, list | dict) else cell

@@ -1,0 +1,99 @@
+"""Noticing different turns under one id, whose results would replace each other."""
+
+import logging
+
+from evalstream.model.conversation import Batch, Dataset, Item, LoneTurn, batches_of
+from evalstream.model.result import short_hash
+
+log = logging.getLogger("evalstream")
+
+_MOST_RECENT = 10_000
+_MOST_IN_FILES = 1_000_000
+_HALF = 2**30
+
+_REPEATED = "has the id of an earlier turn with another question"
+_MERGED = f"{_REPEATED}, so one result replaces the other."
+_RENAMED = f"{_REPEATED}. Such ids get a suffix, as in 7~a1b2c3d4e5f6."
+_ANSWERED_TWICE = "has the id and question of an earlier turn, whose result it replaces."
+
+
+class Ids:
+    """For a stream, whose ids must not depend on what one process has seen. So it only warns."""
+
+    def __init__(self) -> None:
+        # Hashes take little room, and hold no text.
+        self._seen: dict[int, int] = {}
+        self._warned: set[str] = set()
+
+    def check(self, items: list[Item], origin: str) -> None:
+        seen = self._seen
+        if len(seen) > _MOST_RECENT:
+            seen.clear()
+        for item in items:
+            # Not `isinstance`, which is slow on pydantic's classes.
+            fields = item.__dict__
+            session = fields.get("metadata", item)
+            for batch in fields["conversation"] if session is item else (fields["batch"],):
+                asked = hash(batch.query)
+                key = hash((batch.qa_id, session.session_id, session.assistant_id))
+                if seen.setdefault(key, asked) != asked:
+                    self._warn(origin, _MERGED)
+
+    def _warn(self, origin: str, problem: str) -> None:
+        if problem not in self._warned:
+            self._warned.add(problem)
+            log.warning(
+                "%s %s Name a field that tells turns apart with `fields: {id: PATH}` or "
+                "--field id=PATH. Others like it go unlogged.",
+                *(origin, problem),
+            )
+
+
+class FileIds(Ids):
+    """Files are read in one order, so a later turn can be given an id of its own."""
+
+    def check(self, items: list[Item], origin: str) -> None:
+        for item in items:
+            batches = batches_of(item)
+            taken = [batch for batch in batches if self._is_taken(item, batch, origin)]
+            if not taken:
+                continue
+            self._warn(origin, _RENAMED)
+            if isinstance(item, Dataset) and (stem := _stem(item)):
+                _rename_session(item, stem)
+                continue
+            for batch in taken:
+                if isinstance(item, LoneTurn):
+                    item.metadata.session_id += _suffix([batch])
+                batch.qa_id += _suffix([batch])
+
+    def _is_taken(self, item: Item, batch: Batch, origin: str) -> bool:
+        session = item if isinstance(item, Dataset) else item.metadata
+        key = hash((batch.qa_id, session.session_id, session.assistant_id))
+        asked, answer = hash(batch.query) % _HALF, hash(batch.assistant) % _HALF
+        if key not in self._seen and len(self._seen) < _MOST_IN_FILES:
+            self._seen[key] = asked * _HALF + answer
+        first_asked, first_answer = divmod(self._seen.get(key, asked * _HALF + answer), _HALF)
+        # A blank answer hashes to 0, and the turn is only being completed.
+        if first_asked == asked and first_answer not in (answer, 0):
+            self._warn(origin, _ANSWERED_TWICE)
+        return first_asked != asked
+
+
+def _stem(session: Dataset) -> str | None:
+    """The id of the record, if its turns are only numbered after it, as in `ID#1`."""
+    stem = session.conversation[0].qa_id.rpartition("#")[0]
+    return stem if all(b.qa_id.startswith(f"{stem}#") for b in session.conversation) else None
+
+
+def _rename_session(session: Dataset, stem: str) -> None:
+    """All of it, since two conversations may well share a "Thanks" in the same place."""
+    renamed = stem + _suffix(session.conversation)
+    if session.session_id == stem:
+        session.session_id = renamed
+    for batch in session.conversation:
+        batch.qa_id = renamed + batch.qa_id.removeprefix(stem)
+
+
+def _suffix(batches: list[Batch]) -> str:
+    return "~" + short_hash([batch.query for batch in batches], digits=12)

@@ -1,0 +1,67 @@
+"""Google's Gemini, whose parts have no type: the one key that is set says what each is."""
+
+from typing import Any
+
+from evalstream.formats.messages.parts import (
+    NOTHING,
+    REASONING,
+    Dialect,
+    Part,
+    Stream,
+    media,
+    said,
+    tool_call,
+    tool_result,
+)
+from evalstream.formats.messages.spelling import Fields, fields_of, first, first_object
+
+# A stream may end in a chunk that has only these.
+_TOTALS = {"usagemetadata", "modelversion", "responseid", "createtime", "sdkhttpresponse"}
+
+
+class Gemini(Dialect):
+    def part(self, part: Fields, kind: str) -> Part | None:
+        if part.get("thought") is True:
+            return REASONING
+        if kind or part.get("text"):
+            return None
+        if call := fields_of(first(part, "functioncall", "toolcall")):
+            return tool_call(call, call.get("tooltype"))
+        if result := fields_of(first(part, "functionresponse", "toolresponse")):
+            return tool_result(result)
+        if "executablecode" in part:
+            return Part("tool_call", part["executablecode"], None, "code_execution")
+        if "codeexecutionresult" in part:
+            return tool_result(fields_of(part["codeexecutionresult"]))
+        if (source := first(part, "inlinedata", "filedata")) is not None:
+            return media("file", source)
+        return NOTHING if part.keys() <= {"thought", "thoughtsignature"} else None
+
+    def message(self, message: Fields) -> dict[str, Any] | None:
+        # The role may be left out, and then means whoever's turn it is.
+        return {"parts": message["parts"]} if message.keys() == {"parts"} else None
+
+    def reply(self, reply: Fields) -> Any:
+        if _is_candidate(first_object(reply.get("candidates"))):
+            return reply["candidates"][0]
+        if (
+            "parts" in (content := fields_of(reply.get("content")))
+            or content.get("role") == "model"
+        ):
+            return reply["content"]
+        is_blocked = "blockreason" in fields_of(reply.get("promptfeedback"))
+        return said(None) if is_blocked else None
+
+    def event(self, event: Fields, kind: str, stream: Stream) -> bool:
+        if not _is_candidate(candidate := first_object(event.get("candidates"))):
+            return not candidate and "usagemetadata" in event and event.keys() <= _TOTALS
+        if candidate.get("index", 0) == 0:
+            stream.notes.take(candidate)
+            stream.add(fields_of(candidate.get("content")).get("parts"))
+            stream.closed |= "finishreason" in candidate
+        return True
+
+
+def _is_candidate(candidate: Fields) -> bool:
+    content = fields_of(candidate.get("content"))
+    return "finishreason" in candidate or "parts" in content or content.get("role") == "model"

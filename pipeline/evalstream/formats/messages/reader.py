@@ -1,0 +1,268 @@
+"""Reading messages, part by part. What no dialect knows is an error, and never becomes text."""
+
+from collections.abc import Collection
+from typing import Any
+
+from evalstream.errors import UnreadableError
+from evalstream.formats.embedded import opened, parse_embedded
+from evalstream.formats.messages import recognising
+from evalstream.formats.messages.notes import NOTED_KEYS, CallNotes
+from evalstream.formats.messages.parts import UNKNOWN, Message, Part, tool_call
+from evalstream.formats.messages.recognising import (
+    CONTENT_KEYS,
+    ROLES,
+    SPEAKERS,
+    holds_messages,
+    holds_parts,
+    part_of,
+)
+from evalstream.formats.messages.requests import Request
+from evalstream.formats.messages.spelling import Fields, fields_of, first, says_more
+from evalstream.formats.messages.texts import is_placeholder, is_plain, without_thinking
+from evalstream.formats.settings import TextFormat
+from evalstream.formats.values import as_json, is_missing, quote
+from evalstream.model.conversation import ChatMessage
+from evalstream.model.text import one_line
+
+
+class Reader:
+    """`place` names a value in errors. It is made of our own words and of numbers."""
+
+    def __init__(
+        self, text_format: TextFormat = "auto", ignore_parts: Collection[str] = ()
+    ) -> None:
+        self.text_format = text_format
+        self._ignored = ignore_parts
+
+    def request(self, request: Request) -> list[Message]:
+        """Its messages, the system prompt first."""
+        has_roles = not request.place.endswith(("contents", "input"))
+        messages = self.messages(request.messages, request.place, None if has_roles else "user")
+        system = request.system
+        if holds_messages(system):
+            messages[:0] = self.messages(system, "The system prompt")
+        elif parts := first(fields_of(system), *CONTENT_KEYS) if type(system) is dict else system:
+            prompt = self.text(parts, "The system prompt")
+            messages.insert(0, Message("system", prompt, hidden=is_placeholder(prompt)))
+        return messages
+
+    def messages(self, values: Any, place: str, default_role: str | None = None) -> list[Message]:
+        if not isinstance(values, list):
+            raise UnreadableError("wrong_shape", f"{place} must be a list of chat messages.")
+        return [self.message(each, f"{place}[{n}]", default_role) for n, each in enumerate(values)]
+
+    def message(self, value: Any, place: str, default_role: str | None = None) -> Message:
+        is_simple = type(value) is dict and len(value) == 2 and value.get("role") in SPEAKERS
+        if is_simple and is_plain(value.get("content")):
+            return Message(value["role"], value["content"])
+        value = opened(value) if isinstance(value, str) and not default_role else value
+        fields = recognising.message_fields(value)
+        role = recognising.role_of(fields)
+        if role is None:
+            name = recognising.role_name(fields)
+            if name is None or name == fields.get("type"):
+                return self._item(value, fields, place, default_role)
+            # LangChain's tracers put a tool's name in the place of its role.
+            if "toolcallid" not in fields:
+                self.ignore_or_refuse(name, f"{place}.role is not one that evalstream knows.")
+                return Message("tool")
+            role = "tool"
+        message = self._with_role(role, fields, place)
+        if role == "assistant" and isinstance(value, dict) and _has_notes(value):
+            notes = message.notes = message.notes or CallNotes()
+            notes.take(fields)
+            if fields.get("error"):
+                notes.fail(fields["error"])
+        return message
+
+    def text(self, content: Any, place: str) -> str:
+        """The text of a string, or of a list of parts."""
+        message = Message("user")
+        self._add_content(message, content, place)
+        return message.text
+
+    def history(self, value: Any) -> list[ChatMessage]:
+        value = opened(value)
+        is_pairs = isinstance(value, list) and all(
+            isinstance(pair, list) and len(pair) == 2 and str(pair[0]) not in ROLES
+            for pair in value
+        )
+        if is_pairs:  # As Gradio and LangChain keep them.
+            value = [side for pair in value for side in zip(SPEAKERS[1:], pair, strict=True)]
+            value = [{"role": role, "content": content} for role, content in value]
+        said: list[Any] = [
+            {"role": message.role, "content": message.text}
+            for message in self.messages(value, "history")
+            if message.text
+        ]
+        return said
+
+    def call(self, call: Any) -> tuple[str | None, dict[str, Any]]:
+        """One of a list of tool calls: its id, and the call in Fair Forge's shape."""
+        fields = fields_of(opened(call))
+        inner = fields_of(first(fields, "function", "custom"))
+        return self._used(tool_call(fields | inner) if fields else Part("tool_call", name=call))
+
+    def ignore_or_refuse(self, name: Any, problem: str, value: Any = None) -> None:
+        """For what no dialect knows. `name` is its type or its role."""
+        if isinstance(name, str) and name in self._ignored:
+            return
+        raise UnreadableError(
+            "unknown_part",
+            f"{problem} If it is nothing that was said, leave it out with `ignore_parts: [NAME]` "
+            "or --ignore-part NAME. Otherwise say where the texts are, with `fields` or --field.",
+            f"Its name is {one_line(name, 40)!r}." if isinstance(name, str) else quote(value),
+        )
+
+    def _item(self, value: Any, fields: Fields, place: str, default_role: str | None) -> Message:
+        """Something with no role in a list of messages, such as a call or a thought."""
+        part = part_of(value)
+        role = {"tool_call": "assistant", "reasoning": "assistant", "tool_result": "tool"}.get(
+            part.kind, default_role if part.content != "" else "tool"
+        )
+        if role is None and part is UNKNOWN and fields.get("type", "message") != "message":
+            role = "tool"  # So that the error is about its type.
+        if role is None:
+            what = "must be an object with a role and content" if not fields else "has no role"
+            raise UnreadableError("wrong_shape", f"{place} {what}.", quote(value))
+        is_content = not fields.keys().isdisjoint((*CONTENT_KEYS, "toolcalls", "refusal"))
+        if part is UNKNOWN and is_content and fields.get("type", "message") == "message":
+            return self._with_role(role, fields, place)
+        message = Message(role)
+        self._add_content(message, value, place)
+        return message
+
+    def _with_role(self, role: str, fields: Fields, place: str) -> Message:
+        # Vercel's UI messages have both, and only the parts have the calls.
+        key = "parts" if fields.get("parts") else next((k for k in CONTENT_KEYS if k in fields), "")
+        content = fields.get(key)
+        if role == "reasoning":
+            return Message("assistant")
+        if role == "tool_call":
+            return Message("assistant", calls=[self.call(content)])
+        message = Message(role)
+        if role == "tool":
+            return self._tool_message(message, content, fields.get("toolcallid"))
+        if audio := fields_of(fields.get("audio")):
+            content, message.has_media = content or audio.get("transcript"), True
+        elif refusal := fields.get("refusal"):
+            content, message.notes = content or refusal, CallNotes(refused=True)
+        elif not (key or "toolcalls" in fields) and says_more(fields):
+            self.ignore_or_refuse(None, f"{place} has no content that evalstream knows.", fields)
+        if isinstance(content, str) and self.text_format != "plain":
+            inner = opened(content)
+            if isinstance(inner, list) and (key == "parts" or holds_parts(inner)):
+                content = inner
+        self._add_content(message, content, f"{place}.{key or 'content'}")
+        if role == "assistant" and self.text_format != "plain":
+            message.text = without_thinking(message.text)
+        if not message.calls:  # LangChain repeats them in the content.
+            calls = opened(
+                fields.get("toolcalls") or first(fields, "functioncall", "toolinvocations")
+            )
+            message.calls += map(
+                self.call, calls if isinstance(calls, list) else [calls] * bool(calls)
+            )
+        return message
+
+    def _tool_message(self, message: Message, content: Any, call_id: Any) -> Message:
+        """A tool may return anything, so nothing in its message is unknown."""
+        inner = opened(content)
+        parts = map(part_of, inner if isinstance(inner, list) else [inner])
+        results = [part for part in parts if part.kind == "tool_result"]
+        if not results:
+            message.text = self._result_text(content)
+            results = [Part("tool_result", message.text, call_id)]
+        message.results += [(_string(r.call_id), self._result_text(r.content)) for r in results]
+        return message
+
+    def _add_content(self, message: Message, content: Any, place: str) -> None:
+        pieces = self._pieces(message, content, place)
+        # Providers cut text mid-sentence, and clients send separate paragraphs: only a piece
+        # that would run into the one before gets a line of its own.
+        glued = pieces[:1]
+        for piece in pieces[1:]:
+            apart = glued[-1][-1].isspace() or piece[0].isspace() or piece[0] in ".,;:!?)"
+            glued.append(piece if apart else "\n" + piece)
+        message.text = "".join(glued)
+
+    def _pieces(self, message: Message, content: Any, place: str) -> list[str]:
+        """Notes calls, results and the like on the message, and gives the pieces of its text."""
+        if isinstance(content, list):
+            return [
+                piece
+                for index, part in enumerate(content)
+                for piece in self._pieces(message, self._opened_part(part), f"{place}[{index}]")
+            ]
+        if isinstance(content, str):
+            message.hidden |= self.text_format != "plain" and is_placeholder(content)
+            return [content] if content else []
+        if not isinstance(content, dict):
+            return [] if is_missing(content) else [as_json(content)]
+        part = part_of(content)
+        if part.kind == "refusal":
+            message.notes = CallNotes(refused=True)
+        if part.kind in ("text", "refusal"):
+            return self._pieces(message, part.content, place)
+        if part.kind == "tool_call":
+            message.calls.append(self._used(part))
+        elif part.kind == "tool_result":
+            message.results.append((_string(part.call_id), self._result_text(part.content)))
+        elif part.kind == "media":
+            message.has_media = True
+            # A marker tells a judge what was asked about. In an answer it would be scored.
+            return [] if message.role == "assistant" else [f"[{part.content}]"]
+        elif part.kind == "unknown":
+            return self._unknown_part(message, content, place)
+        return []
+
+    def _opened_part(self, part: Any) -> Any:
+        is_encoded = isinstance(part, str) and self.text_format != "plain"
+        return inner if is_encoded and holds_parts(inner := opened(part)) else part
+
+    def _unknown_part(self, message: Message, part: dict[str, Any], place: str) -> list[str]:
+        fields = fields_of(part)
+        if "parts" in fields and fields.keys() <= {"parts", "contenttype"}:
+            return self._pieces(message, fields["parts"], place)
+        name = part.get("type") or next((key for key in part if part[key] is not None), None)
+        if (
+            self.text_format == "plain"
+            and name not in list(self._ignored)
+            and not place.endswith("]")
+        ):
+            return [as_json(part)]
+        self.ignore_or_refuse(name, f"{place} is a part that evalstream doesn't know.", part)
+        return []
+
+    def _result_text(self, result: Any) -> str:
+        """No metric takes a result for an answer, so JSON may stay JSON."""
+        parts = result if isinstance(result, list) else [result]
+        is_content = all(
+            part_of(part).kind in ("text", "media") and ("type" in part or len(part) == 1)
+            for part in parts
+        )
+        if is_content:
+            try:
+                return self.text(result, "")
+            except UnreadableError:
+                pass
+        return "" if result is None else result if isinstance(result, str) else as_json(result)
+
+    def _used(self, call: Part) -> tuple[str | None, dict[str, Any]]:
+        arguments = call.content
+        if isinstance(arguments, str):
+            arguments = parse_embedded(arguments) if arguments.strip() else None
+        if not isinstance(arguments, dict):
+            arguments = {} if arguments is None else {"input": arguments}
+        used = {"tool_name": self._result_text(call.name), "parameters": arguments}
+        if call.result is not None:
+            used["result"] = call.result
+        return _string(call.call_id), used
+
+
+def _has_notes(message: dict[str, Any]) -> bool:
+    return not NOTED_KEYS.isdisjoint(message) or "role" not in message
+
+
+def _string(value: Any) -> str | None:
+    return value if isinstance(value, str) else None

@@ -1,0 +1,87 @@
+"""What a text may be other than what was said: thinking, a placeholder, or a dump of messages."""
+
+import re
+
+# What tracers and gateways write in place of content that they hide or drop.
+_PLACEHOLDER = re.compile(
+    r"\s*(?:__REDACTED__|REDACTED|redacted-by-litellm|\[object Object\]"
+    r"|(?i:[<\[](?:content )?(?:redacted|omitted|masked|hidden|filtered)[>\]])"
+    r"|<fully masked due to failed mask function>|<truncated due to size exceeding limit>)\s*"
+)
+_TAGS = "think|thinking|thought|reasoning"
+# Each opening of a model's thinking, and its close. The third is how Open WebUI stores it, and
+# the fourth is gpt-oss's own format.
+_THINKING = (
+    (re.compile(rf"\s*<(?:{_TAGS})>"), re.compile(rf"</(?:{_TAGS})>")),
+    (re.compile(r"\s*\[THINK\]"), re.compile(r"\[/THINK\]")),
+    (re.compile(r'\s*<details type="(?:reasoning|tool_calls)"'), re.compile("</details>")),
+    (re.compile(r"\s*<\|channel\|>analysis"), re.compile(r"<\|channel\|>final<\|message\|>")),
+)
+# In a sentence about the tag, a space or a quote comes before it and more words after it.
+_LONE_CLOSE = re.compile(r"""(?<![ `'"])</think>|</think>(?=[ \t]*\n)""")
+_LATER_THINKING = re.compile(r"^<think>.{0,100000}?</think>\s*", re.DOTALL | re.MULTILINE)
+_MOST_TAGS = 50
+
+STARTS_AS_STREAM = re.compile(r"\s*(?::.*\s+)?(?:(?:event|id): ?\S+\s+){0,2}data: ?\{")
+# How Python prints an SDK's object: `Name(field=…)`, or `field=… field=…`.
+_PRINTED = r"\[?\w+\(\s*\w+=|\w+=\S"
+_STARTS_AS_DUMP = re.compile(rf"""\s*(?:["\\]*[\[{{][\s\[{{\\]*["']|{_PRINTED})""")
+_IS = r"""\\*["']?\s*[:=]\s*\\*["']"""
+_HAS_ROLE = re.compile(rf"\brole{_IS}(?:assistant|model|user|system|ai|human|tool)\b")
+_HAS_CONTENT = re.compile(r"""\b(?:content|parts|tool_calls)\\*["']?\s*[:=]""")
+_OF_AN_API = re.compile(
+    rf"\b(?:finish|stop)_?[rR]eason{_IS}(?i:stop|length|end_turn|max_tokens|tool|content)"
+    rf"|\bobject{_IS}(?:chat\.completion|text_completion|response)\b"
+    rf"""|\btype{_IS}(?:output_|input_)?text\\*["'],\s*\\*["']?text\b"""
+    r"""|\b(?:choices|candidates)\\*["']:\s*\[\s*\{\s*\\*["'](?:index|message|delta|content)\\*["']:"""
+    r"""\s*(?:0|\{)|\bparts\\*["']:\s*\[\s*\{\s*\\*["']text\b|\badditional_kwargs\b"""
+    rf"|\btype{_IS}(?:response\.|constructor\b|message_start\b|(?:text|reasoning)-delta\b)"
+    r"|\bTextBlock\(|\boutput(?:BodyJson|Text)\b|\bcontentBlockDelta\b"
+)
+_FIRST_OF_MORE = frozenset(' \t\r\n{["<_:deiRr')
+_may_be_more = re.compile(rf'[\s{{\["<_:]|data:|event:|id:|REDA|redacted-|{_PRINTED}').match
+
+
+def is_plain(text: object) -> bool:
+    """A quick test that nearly all questions and answers pass, and then need no reading."""
+    if type(text) is not str:
+        return False
+    # Looking for one character is several times quicker than any pattern.
+    if (text[:1] in _FIRST_OF_MORE or "=" in text) and _may_be_more(text):
+        return False
+    return "<" not in text or "</think>" not in text
+
+
+def may_be_opened(text: str) -> bool:
+    """Whether it could be taken for JSON, or for a dump of messages."""
+    return bool(_may_be_more(text)) and not text.startswith(("<", "[THINK]"))
+
+
+def is_placeholder(text: str) -> bool:
+    return len(text) < 60 and _PLACEHOLDER.fullmatch(text) is not None
+
+
+def looks_like_messages(text: str) -> bool:
+    """Whether it is a dump of a request or a reply, though perhaps cut short or not in JSON."""
+    if not _STARTS_AS_DUMP.match(text):
+        return False
+    return bool(_OF_AN_API.search(text) or (_HAS_ROLE.search(text) and _HAS_CONTENT.search(text)))
+
+
+def without_thinking(text: str) -> str:
+    """Thinking that is never closed ran out of tokens, and leaves no answer."""
+    if "<" not in text and "[THINK]" not in text:
+        return text
+    for _ in range(_MOST_TAGS):
+        close = next((close for opening, close in _THINKING if opening.match(text)), None)
+        if close is None:
+            break
+        end = close.search(text)
+        text = text[end.end() :].lstrip() if end else ""
+    # Some chat templates put the opening tag in the prompt, so the answer has only the close.
+    end = _LONE_CLOSE.search(text)
+    if end and not any(sign in text[: end.start()] for sign in ("<think>", "```")):
+        text = text[end.end() :].lstrip()
+    if "```" not in text and 0 < text.count("<think>") < _MOST_TAGS:
+        text = _LATER_THINKING.sub("", text)
+    return text

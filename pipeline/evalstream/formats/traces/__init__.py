@@ -1,0 +1,1 @@
+"""Spans, from OTLP or from an export, and the chat messages in them."""
