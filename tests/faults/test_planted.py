@@ -35,6 +35,8 @@ class Quoting(Metric):
     async def score(self, turn):
         if turn.qa_id.endswith("0"):
             raise KeyError(turn.assistant)
+        if turn.qa_id.endswith("1"):
+            raise ValueError("x " * 235 + CARD + " is cut off")
         return Score.ok(1, f"It says {turn.assistant}", quoted={turn.assistant: [turn.context]})
 
 

@@ -176,6 +176,9 @@ class Reader:
         for name in list(names):
             del self.positions[name]
 
+    def fetch_ahead(self, names, wait):
+        pass
+
     def read(self, most, wait=0):
         """A fetch may end anywhere, and passes the holes after its last record."""
         fetches, broker = {}, self._broker
@@ -194,7 +197,7 @@ class Thread:
         return make()
 
     async def call(self, call):
-        await asyncio.sleep(0.01 if call.func.__name__ == "describe" else 0.4)
+        await asyncio.sleep(0.5 if call.func.__name__ == "read" else 0.01)
         return call()
 
     async def aclose(self, patience):

@@ -123,6 +123,7 @@ class Accounts(Checker):
         pipeline.wait_for_commit = lambda timeout: None
         super().__init__(pipeline)
         self._broker, self._retries, self._failed = broker, set(), {}
+        self.reasons = Counter()
 
     def committed(self):
         return {name: commit.offset for name, commit in self._broker.commits.items()}
@@ -138,6 +139,7 @@ class Accounts(Checker):
 
     def _result(self, result):
         super()._result(result)
+        self.reasons.update(score["reason"] for score in result["scores"].values())
         if result["kind"] == "turn" and self._failed.get(result["id"], True):
             failed = any(score["status"] == "error" for score in result["scores"].values())
             failed |= bool(result["runner"]) and not result["runner"]["success"]
@@ -171,7 +173,12 @@ class World:
 
     def parts(self):
         config, calls = self.config, Calls(self.dice, self.seen)
-        settings = JudgeConfig(timeout=CALL_TIMEOUT, concurrency=1, retries=0, cache_size=0)
+        limits = {
+            "timeout": CALL_TIMEOUT,
+            "concurrency": 1,
+            "max_wait": self.dice.choice([0.3, None]),
+        }
+        settings = JudgeConfig(**limits, retries=0, cache_size=0)
         metrics = [calls, Relevance(model=Judge(settings, model=calls), sample=0.3)]
         runners = {"app": SupervisedRunner(calls.answer, name="app", timeout=CALL_TIMEOUT)}
         recorder = Recorder(config.telemetry, metrics, [TOPIC], runners)
@@ -204,6 +211,7 @@ class World:
             assert now() < PATIENCE, f"stuck at {self.accounts.committed()}"
             await asyncio.sleep(0.5)
         self.seen["repeat"] = self.accounts.settle()
+        self.seen["deferred"] = self.accounts.reasons["deferred"]
         reopened = sum(node.assignment.run.gatherer.open_sessions for node in self.nodes)
         assert not reopened, "a closed session came back"
 

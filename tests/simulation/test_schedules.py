@@ -19,7 +19,7 @@ def _simulated(monkeypatch, caplog):
 
 def test_a_thousand_schedules_of_faults_lose_nothing():
     seen = sum((simulate(seed).seen for seed in range(1000)), Counter())
-    wanted = (*FAULTS, "slow call", "broken call", "hung call", "gap", "broken", "repeat")
+    wanted = (*FAULTS, "slow call", "broken call", "hung call", "gap", "deferred", "repeat")
     assert min(seen[each] for each in wanted) > 100
 
 

@@ -10,12 +10,13 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from evalstream.calls.failure import excerpt
 from evalstream.coroutines import WouldWaitError, run_at_once
 from evalstream.engine.threads import MOST_STUCK, Threads
 from evalstream.errors import CallError, CodedError
 from evalstream.metrics.base import Metric
 from evalstream.model.result import Score
-from evalstream.model.text import mend, one_line
+from evalstream.model.text import mend
 
 log = logging.getLogger("evalstream")
 
@@ -60,7 +61,7 @@ def failure(metric: Metric, error: BaseException) -> Score:
         code, detail = "timeout", f"No score within {metric.timeout} s."
     else:
         code, detail = "metric_failed", f"{type(error).__name__}: {error}"
-    details = {"detail": one_line(str(detail), 500)}
+    details = {"detail": excerpt(str(detail), 500)}
     return Score(status="error", reason=str(code), version=metric.version, details=details)
 
 
