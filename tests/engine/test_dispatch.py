@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import threading
 from collections import Counter
 from contextlib import asynccontextmanager
 
@@ -15,6 +16,7 @@ from evalstream.engine.run import Run
 from evalstream.llm.judge import Judge
 from evalstream.llm.settings import JudgeConfig
 from evalstream.metrics.judged.relevance import Relevance
+from evalstream.metrics.local import pii
 from evalstream.model.settings import InputOptions, WorkLimits
 from evalstream.model.work import Delivery
 from evalstream.runners.supervised import SupervisedRunner
@@ -244,3 +246,33 @@ async def test_a_metric_that_ignores_its_deadline_is_left_behind(monkeypatch, ca
     assert {result.scores["deaf"].reason for result in sink.of("turn")} == {"timeout"}
     assert metric.calls == 64
     assert caplog.text.count("ignored its deadline") == 1
+
+
+async def test_turns_that_need_two_judges_in_either_order_never_wait_for_each_other(server):
+    first, between = (
+        judged(server, "first", sample=0.5, concurrency=1),
+        judged(server, concurrency=1),
+    )
+    metrics = [first, between, Counted(model=first.judge, name="last")]
+    async with running(turns(100), metrics) as (_, source, _):
+        await until(lambda: source.committed == 100)
+
+
+async def test_our_own_long_work_on_a_text_is_no_stall(monkeypatch):
+    began, may_end = threading.Event(), threading.Event()
+    monkeypatch.setattr(pii, "find", lambda text: began.set() or (may_end.wait(60) and []))
+    async with running(turns(1, assistant="1 " * 50_000), [pii.Pii()]) as (run, source, _):
+        await until(began.is_set)
+        stalls = [run.held_up_by() for _ in range(3)]
+        may_end.set()
+        await until(lambda: source.committed == 1)
+    assert stalls == [None] * 3
+
+
+async def test_a_subclass_of_an_instant_metric_has_a_deadline():
+    class Hanging(pii.Pii):
+        async def score(self, turn):
+            await asyncio.Event().wait()
+
+    sink = await asyncio.wait_for(run(turns(1), [Hanging(timeout=0.01)]), 60)
+    assert sink.results[0].scores["hanging"].reason == "timeout"

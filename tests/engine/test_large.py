@@ -16,6 +16,9 @@ from evalstream.engine.privacy import Privacy
 from evalstream.engine.run import Run
 from evalstream.engine.shadows import Shadow
 from evalstream.engine.tournaments import Entrants
+from evalstream.llm.judge import Judge
+from evalstream.llm.settings import JudgeConfig
+from evalstream.metrics.judged.relevance import Relevance
 from evalstream.metrics.local import pii
 from evalstream.model.footprint import footprint
 from evalstream.model.settings import InputOptions, WorkLimits
@@ -23,6 +26,7 @@ from evalstream.model.work import SessionWork, TurnWork
 from evalstream.retrievers.foreign import ForeignRetriever
 from evalstream.runners.supervised import SupervisedRunner
 from tests.support.library import Gated, Stated, Witness, run, session, settle, start, turn, until
+from tests.support.servers import JudgeServer
 
 SHAPES = {
     "short": {},
@@ -213,3 +217,35 @@ async def test_other_turns_pass_a_large_one(work, monkeypatch):
 
     sink = await run(items(), [metric, Later()], privacy=privacy)
     assert {score.status for r in sink.of("turn") for score in r.scores.values()} == {"ok"}
+
+
+async def test_turns_that_wait_for_one_large_text_mask_it_once_and_hold_up_no_other_session():
+    passed, large, masked = threading.Event(), "1 " * 50_000, Counter()
+
+    def mask(text):
+        masked[text] += 1
+        assert text != large or passed.wait(60)
+        return text
+
+    items = [turn("0", "a", assistant=large), *(turn(str(n), "a") for n in range(1, 20))]
+    with JudgeServer() as server:
+        metric = Relevance(model=Judge(JudgeConfig(base_url=server.url, concurrency=1)))
+        task, sink = start([*items, turn("other", "b")], [metric], privacy=Privacy(mask=mask))
+        await until(lambda: sink.results)
+        passed.set()
+        await task
+    assert (sink.results[0].qa_id, masked[large]) == ("other", 1)
+
+
+async def test_a_sessions_masked_turns_share_their_history_and_it_is_plain_dicts():
+    class Whole(Judged):
+        scope = "session"
+
+        async def score_session(self, turns, scores):
+            self.turns = turns
+            return Score.ok(1)
+
+    whole, local = Whole(), Witness()
+    await run([turn(str(n)) for n in range(3)], [whole, local], privacy=Privacy(mask=str.upper))
+    assert whole.turns[1].history[0] is whole.turns[2].history[0]
+    assert type(local.turns["2"].history[0]) is dict

@@ -8,7 +8,8 @@ the run learns whether a request has gone out, and so whether the call has been 
 import asyncio
 import math
 from collections import Counter, deque
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Awaitable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -146,6 +147,9 @@ class Dispatcher:
         for metric in metrics:
             if isinstance(judge := getattr(metric, "judge", None), Judge):
                 self._lines[metric.name] = by_judge.setdefault(judge, Line(judge, may_defer))
+        # Every turn takes its places in this order, so that no two wait for each other's.
+        self._in_order = list(by_judge.values())
+        self._computing: Counter[int] = Counter()
         self.unpaid: dict[Ticket, asyncio.Task[Any]] = {}
         """The calls that have sent no request yet, each with the task of its job."""
         self.first_withdrawn = math.inf
@@ -165,12 +169,12 @@ class Dispatcher:
             # A turn starts no call until it has every place, so that a quick judge doesn't pay
             # for thousands of turns that a slow one can't finish.
             began = monotonic()
-            for line, places in Counter([t.line for t in tickets if t and t.line]).items():
-                patience = line.max_wait and line.max_wait - (monotonic() - began)
-                entered = await line.enter(places, patience)
-                for ticket in tickets:
-                    if ticket and ticket.line is line:
-                        ticket.has_place = entered
+            for line in self._in_order:
+                if wanting := [ticket for ticket in tickets if ticket and ticket.line is line]:
+                    patience = line.max_wait and line.max_wait - (monotonic() - began)
+                    entered = await line.enter(len(wanting), patience)
+                    for each in wanting:
+                        each.has_place = entered
         except BaseException:
             close_all(tickets)
             raise
@@ -212,6 +216,18 @@ class Dispatcher:
             if arrival <= self._oldest:
                 self._oldest = 0  # It may join another queue now, behind all that is in flight.
 
+    @contextmanager
+    def computing(self, arrival: int) -> Iterator[None]:
+        """Our own work on a large text may take minutes, but it always ends, so it is no stall."""
+        self._computing[arrival] += 1
+        try:
+            yield
+        finally:
+            self._computing[arrival] -= 1
+            if not self._computing[arrival]:
+                del self._computing[arrival]
+            self.call_ended(arrival)
+
     def holds_up(self, oldest: int, newest: int) -> bool:
         """Whether the oldest work has got no closer to its end since this was last asked.
 
@@ -222,7 +238,7 @@ class Dispatcher:
             self._oldest, self._ahead_of_oldest = oldest, newest
             return False
         moved, self._moved = self._moved, False
-        return not moved
+        return not moved and min(self._computing, default=math.inf) > self._ahead_of_oldest
 
     def _ticket(self, arrival: int, line: Line | None) -> Ticket:
         task = asyncio.current_task()

@@ -32,7 +32,7 @@ async def measure(metric: Metric, method: Callable[..., Any], *arguments: Any) -
     try:
         if not inspect.iscoroutinefunction(method):
             return _checked(metric, await _threads(metric).call(metric.timeout, method, *arguments))
-        if metric.timeout is None or metric.instant:
+        if metric.timeout is None:
             return _checked(metric, await method(*arguments))
         return _checked(metric, await _by_deadline(metric, partial(method, *arguments)))
     except (Exception, asyncio.CancelledError, SystemExit) as error:
@@ -47,7 +47,7 @@ async def measure(metric: Metric, method: Callable[..., Any], *arguments: Any) -
 def measure_at_once(metric: Metric, method: Callable[..., Any], arguments: Any) -> Score:
     """As `measure`, for a method that never waits. Raises nothing but WouldWaitError."""
     try:
-        return _checked(metric, run_at_once(method(*arguments)))
+        return _checked(metric, run_at_once(method(*arguments)), trust_details=True)
     except WouldWaitError:
         raise
     except (Exception, asyncio.CancelledError, SystemExit) as error:
@@ -120,7 +120,7 @@ def _threads(metric: Metric) -> Threads:
     return threads
 
 
-def _checked(metric: Metric, score: object) -> Score:
+def _checked(metric: Metric, score: object, trust_details: bool = False) -> Score:
     """The score with `passed` and `version` set."""
     if not isinstance(score, Score):
         raise CodedError("invalid_score", f"Returned a {type(score).__name__}, not a Score.")
@@ -131,7 +131,7 @@ def _checked(metric: Metric, score: object) -> Score:
             raise CodedError("invalid_score", f"Returned {value}, which is not from 0 to 1.")
         passed = metric.passes(value)
     details = score.details
-    if details and not metric.instant:
+    if details and not trust_details:
         # Here, details that JSON can't hold fail one score. Later they would stop the stream.
         details = to_jsonable_python(mend(details), fallback=repr, inf_nan_mode="null")
     if score.version:

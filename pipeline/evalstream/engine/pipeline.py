@@ -204,6 +204,9 @@ class Pipeline:
                 await self._wait_for(answering.until_first(), claim, then_calls=True)
             if transcript is not None:
                 history = transcript.before(work.batch)
+                # A history that came with the message is new each time, and is not worth keeping.
+                if work.batch.history is None:
+                    session.masked = transcript.masked
             if runner is not None:
                 await self._answer(claim, session, work, history)
             if transcript is not None:
@@ -220,7 +223,7 @@ class Pipeline:
         await self._lockstep.next_stage()
         result = records.turn_result(session, work)
         if self._masker.changes_results:
-            result = await self._masker.publishable(result, turn.context)
+            result = await self._publishable(session, result, turn.context)
 
         # 3. Write, after the session's earlier results.
         await self._lockstep.next_stage()
@@ -315,7 +318,7 @@ class Pipeline:
         distinct = replace(session, turns=list(latest.values()))
         scores = await self._scorer.session(distinct, known, stale)
         result = records.session_result(distinct, scores, closed_by)
-        self._write(await self._masker.publishable(result, session.metadata.context), stale)
+        self._write(await self._publishable(session, result, session.metadata.context), stale)
         if has_error(scores) or any(work.failed for work in session.turns):
             self._write_retry(records.retry_of(result, [session]))
 
@@ -324,9 +327,13 @@ class Pipeline:
         first = contestants[0]
         context = Turn.of(first.metadata, first.turns[0].batch).context
         result = records.tournament_result(contestants, scores)
-        self._write(await self._masker.publishable(result, context), stale=False)
+        self._write(await self._publishable(first, result, context), stale=False)
         if has_error(scores):
             self._write_retry(records.retry_of(result, contestants))
+
+    async def _publishable(self, session: SessionWork, result: Result, context: str) -> Result:
+        with self._dispatcher.computing(session.arrival):
+            return await self._masker.publishable(result, context)
 
     def _write(self, result: Result, stale: bool) -> None:
         self._settler.wrote(self._sink.write(result))

@@ -1,19 +1,22 @@
 """Which of the users' text reaches judges and results."""
 
+import asyncio
 import threading
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
 
 from pydantic_core import to_jsonable_python
 
+from evalstream.coroutines import enter_task
 from evalstream.engine.threads import LARGE_TEXT, Aside
-from evalstream.engine.transcript import PastMessage
+from evalstream.model.conversation import ChatMessage
 from evalstream.model.footprint import footprint
 from evalstream.model.result import Result
 from evalstream.model.text import mend
 from evalstream.model.turn import Turn
+from evalstream.model.work import MaskedMessages
 
 T = TypeVar("T")
 
@@ -23,7 +26,6 @@ _TEXT_FIELDS = (
     "ground_truth_assistant",
     "context",
     "system_prompt",
-    "history",
     "observation",
     "agentic",
     "ground_truth_agentic",
@@ -55,14 +57,19 @@ class Masker:
         """A turn's text is masked for its judges, for its result and then as history."""
         self._recent_size = 0
         self._lock = threading.Lock()
+        self._under_way: dict[str, asyncio.Task[str]] = {}
+        """Large texts that are being masked."""
 
-    async def for_judges(self, turns: T) -> T:
-        """A masked copy of a turn, or of lists of them."""
+    async def for_judges(self, turns: T, messages: MaskedMessages | None = None) -> T:
+        """A masked copy of a turn, or of lists of them. Their histories share `messages`."""
         if not self.masks:
             return turns
-        if _left_to_mask(turns) > LARGE_TEXT:
-            return cast(T, await self._aside.call(self._masked_turns, turns))
-        return cast(T, self._masked_turns(turns))
+        messages = {} if messages is None else messages
+        parts = list(_left_to_mask(turns, messages))
+        if footprint(parts) <= LARGE_TEXT:
+            return cast(T, self._masked_turns(turns, messages, {}))
+        ready = await self._large_texts(parts)
+        return cast(T, await self._aside.call(self._masked_turns, turns, messages, ready))
 
     async def publishable(self, result: Result, context: str) -> Result:
         if not self._privacy.include_text:
@@ -71,33 +78,46 @@ class Masker:
             result.context = context
         if self.masks:
             details = [(score.reason, score.details) for score in result.scores.values()]
-            texts = result.query, result.assistant, result.context, result.attributes, details
-            if footprint(texts) > LARGE_TEXT:
-                await self._aside.call(self._mask_result, result)
+            parts = result.query, result.assistant, result.context, result.attributes, details
+            if footprint(parts) <= LARGE_TEXT:
+                self._mask_result(result, {})
             else:
-                self._mask_result(result)
+                await self._aside.call(self._mask_result, result, await self._large_texts(parts))
         return result
 
-    def masked(self, value: Any) -> Any:
-        """A copy of a value with its texts, keys and long numbers masked."""
+    def masked(self, value: Any, ready: Mapping[str, str] = {}) -> Any:
+        """A copy of a value with its texts, keys and long numbers masked. It may be `ready`."""
         if not self.masks or value is None or isinstance(value, float):
             return value
         if isinstance(value, str):
-            return self._masked_text(value)
+            return ready[value] if value in ready else self._masked_text(value)
         if isinstance(value, int):
             if abs(value) < _SHORTEST_NUMBER:
                 return value
             text = self._masked_text(digits := str(value))
             return value if text == digits else text
-        if isinstance(value, PastMessage):
-            if value.masked is None:
-                value.masked = self._masked_text(value["content"])
-            return {"role": value["role"], "content": value.masked}
         if isinstance(value, dict):
             return {self._key(key, n): self.masked(value[key]) for n, key in enumerate(value, 1)}
         if isinstance(value, list | tuple):
             return [self.masked(inner) for inner in value]
         return self.masked(to_jsonable_python(mend(value), fallback=repr, inf_nan_mode="null"))
+
+    async def _large_texts(self, parts: Iterable[Any]) -> dict[str, str]:
+        """Mask the large texts among these. Turns that need the same one wait for one thread."""
+        await enter_task()
+        ready = {}
+        for text in parts:
+            if isinstance(text, str) and len(text) > LARGE_TEXT and text not in ready:
+                if (task := self._under_way.get(text)) is None:
+                    task = self._under_way[text] = asyncio.create_task(self._mask_aside(text))
+                ready[text] = await asyncio.shield(task)
+        return ready
+
+    async def _mask_aside(self, text: str) -> str:
+        try:
+            return await self._aside.call(self._masked_text, text)
+        finally:
+            del self._under_way[text]
 
     def _masked_text(self, text: str) -> str:
         assert self._privacy.mask is not None
@@ -114,20 +134,26 @@ class Masker:
                 self._recent_size -= len(self._recent.popitem(last=False)[0]) + _ENTRY_CHARACTERS
         return masked
 
-    def _masked_turns(self, turns: Any) -> Any:
+    def _masked_turns(self, turns: Any, messages: MaskedMessages, ready: Mapping[str, str]) -> Any:
         if not isinstance(turns, Turn):
-            return [self._masked_turns(each) for each in turns]
-        texts = {name: self.masked(getattr(turns, name)) for name in _TEXT_FIELDS}
+            return [self._masked_turns(each, messages, ready) for each in turns]
+        for message in turns.history or ():
+            if id(message) not in messages:
+                content = self.masked(message["content"], ready)
+                messages[id(message)] = message, ChatMessage(role=message["role"], content=content)
+        history = turns.history and [messages[id(message)][1] for message in turns.history]
+        texts = {name: self.masked(getattr(turns, name), ready) for name in _TEXT_FIELDS}
         # Log probabilities spell out the answer in pieces too small to recognise.
-        return replace(turns, logprobs={}, **texts)
+        return replace(turns, logprobs={}, history=history, **texts)
 
-    def _mask_result(self, result: Result) -> None:
-        self._mask_fields(result, "query", "assistant", "context", "attributes")
+    def _mask_result(self, result: Result, ready: Mapping[str, str]) -> None:
+        for name in ("query", "assistant", "context", "attributes"):
+            setattr(result, name, self.masked(getattr(result, name), ready))
         # Reasons and errors may quote the text.
         for score in result.scores.values():
-            self._mask_fields(score, "reason", "details")
+            score.reason, score.details = self.masked(score.reason), self.masked(score.details)
         if result.runner is not None:
-            self._mask_fields(result.runner, "detail")
+            result.runner.detail = self.masked(result.runner.detail)
 
     def _key(self, key: Any, place: int) -> Any:
         if isinstance(key, str) and key.replace("_", "").isalpha():
@@ -136,18 +162,13 @@ class Masker:
         masked = self.masked(text := str(key))
         return key if masked == text else f"{masked} {place}"
 
-    def _mask_fields(self, record: object, *names: str) -> None:
-        for name in names:
-            setattr(record, name, self.masked(getattr(record, name)))
 
-
-def _left_to_mask(turns: Any) -> int:
-    """About how much text that is, counted no further than it takes to be large."""
+def _left_to_mask(turns: Any, messages: MaskedMessages) -> Iterator[Any]:
     if isinstance(turns, Turn):
-        new = [each for each in turns.history or () if getattr(each, "masked", None) is None]
-        return footprint([new, *(getattr(turns, n) for n in _TEXT_FIELDS if n != "history")])
-    size = 0
-    for each in turns:
-        if (size := size + _left_to_mask(each)) > LARGE_TEXT:
-            break
-    return size
+        yield from (getattr(turns, name) for name in _TEXT_FIELDS)
+        yield from (each["content"] for each in turns.history or () if id(each) not in messages)
+        return
+    for number, each in enumerate(turns):
+        # In a session, a later turn's history is the earlier turns' own text.
+        later = number and isinstance(each, Turn)
+        yield from _left_to_mask(replace(each, history=None) if later else each, messages)

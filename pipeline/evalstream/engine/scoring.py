@@ -47,7 +47,7 @@ class Scorer:
         self.scores_sessions = bool(self._session_metrics)
         self.scores_tournaments = bool(self._tournament_metrics)
         # A judged metric's text may have to be masked first, which is not done in place.
-        self._instant = {m.name for m in metrics if _declares_instant(m) and not m.judged}
+        self._instant = {m.name for m in metrics if declares_instant(m) and not m.judged}
         self._built_in = {m.name for m in metrics if type(m).__module__.startswith("evalstream.")}
         self._masker, self._observer, self._mode = masker, observer, mode
         self._dispatcher, self._aside = dispatcher, aside
@@ -71,9 +71,9 @@ class Scorer:
             else:
                 self._begin(session, (metric, metric.score, (turn,)), scores, slow)
         if large:
-            for name, score, seconds in await self._aside.call(_measure_each, large):
-                self._record(name, score, seconds, scores)
-            self._dispatcher.call_ended(session.arrival)
+            with self._dispatcher.computing(session.arrival):
+                for name, score, seconds in await self._aside.call(_measure_each, large):
+                    self._record(name, score, seconds, scores)
         if slow:
             await self._finish(session, slow, scores)
         return scores
@@ -139,7 +139,7 @@ class Scorer:
         if type(metric).score_session is Metric.score_session:
             return measure_at_once(metric, metric.score_session, (turns, scores))
         await enter_task()
-        shown = await self._masker.for_judges(turns) if metric.judged else turns
+        shown = await self._for_judges(session, turns) if metric.judged else turns
         method = self._traceable(metric, metric.score_session, session)
         return await measure(metric, method, shown, scores)
 
@@ -174,6 +174,11 @@ class Scorer:
         """Make the calls that wait, side by side."""
         await enter_task()
         started = perf_counter()
+        # Before it takes a judge's places, which a large text would keep from other turns.
+        if self._masker.masks and any(call[0].judged for call in slow):
+            # Local metrics see the real text: `pii` could find nothing in a masked one.
+            shown = await self._for_judges(session, slow[0][2][0])
+            slow = [(m, f, (shown, *a[1:]) if m.judged else a) for m, f, a in slow]
         tickets = await self._dispatcher.admit(session.arrival, [call[0] for call in slow])
 
         async def make(call: _MetricCall, ticket: Ticket | None) -> None:
@@ -182,10 +187,6 @@ class Scorer:
             self._dispatcher.call_ended(session.arrival)
 
         try:
-            if self._masker.masks and any(call[0].judged for call in slow):
-                # Local metrics see the real text: `pii` could find nothing in a masked one.
-                shown = await self._masker.for_judges(slow[0][2][0])
-                slow = [(m, f, (shown, *a[1:]) if m.judged else a) for m, f, a in slow]
             if len(slow) == 1:
                 await make(slow[0], tickets[0])
                 return
@@ -194,6 +195,10 @@ class Scorer:
                     tasks.create_task(make(call, ticket))
         finally:
             close_all(tickets)
+
+    async def _for_judges(self, session: SessionWork, turns: Any) -> Any:
+        with self._dispatcher.computing(session.arrival):
+            return await self._masker.for_judges(turns, session.masked)
 
     def _record(self, name: str, score: Score, seconds: float, scores: Scores) -> None:
         if score.status == "skipped" and score.reason in self._mode.retry_skips:
@@ -232,7 +237,7 @@ def _is_large(turn: Turn) -> bool:
     return texts + len(turn.ground_truth_assistant) + tools > LARGE_TEXT
 
 
-def _declares_instant(metric: Metric) -> bool:
+def declares_instant(metric: Metric) -> bool:
     """A subclass that writes its own method inherits `instant` from code that it has replaced."""
     method = "score" if metric.scope == "turn" else "score_session"
     for declared in map(vars, (metric, *type(metric).__mro__)):

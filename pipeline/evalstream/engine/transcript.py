@@ -1,37 +1,27 @@
 """What has been said in a session so far."""
 
-from typing import Any
-
 from evalstream.model.conversation import Batch, ChatMessage
 from evalstream.model.turn import Turn
-from evalstream.model.work import SessionWork
+from evalstream.model.work import MaskedMessages, SessionWork
 
 # Without a bound, a session's cost would grow with the square of its length.
 HISTORY_TURNS = 100
 
 
-class PastMessage(dict[str, str]):
-    """A `ChatMessage` that remembers its masked text, since every later turn shows it again."""
-
-    __slots__ = ("masked",)
-
-    def __init__(self, *items: Any, **fields: str) -> None:
-        super().__init__(*items, **fields)
-        self.masked: str | None = None
-
-
 class Transcript:
-    __slots__ = ("_exchanges", "_places")
+    __slots__ = ("_exchanges", "_places", "masked")
 
     def __init__(self) -> None:
         self._exchanges: list[tuple[ChatMessage, ...]] = []
         self._places: dict[str, int] = {}
+        self.masked: MaskedMessages = {}
+        """With `redact`. Every later turn shows the same messages again."""
 
     def add(self, batch: Batch) -> None:
         """A repeated turn takes the place of its earlier self."""
-        exchange: tuple[Any, ...] = (PastMessage(role="user", content=batch.query),)
+        exchange: tuple[ChatMessage, ...] = ({"role": "user", "content": batch.query},)
         if batch.assistant:
-            exchange += (PastMessage(role="assistant", content=batch.assistant),)
+            exchange += ({"role": "assistant", "content": batch.assistant},)
         place = self._places.setdefault(batch.qa_id, len(self._exchanges))
         self._exchanges[place : place + 1] = [exchange]
 

@@ -16,6 +16,9 @@ from evalstream.model.stored import Retry, StoredConversation, StoredStep
 Scores = dict[str, Score]
 """By the metric's name."""
 
+MaskedMessages = dict[int, tuple[ChatMessage, ChatMessage]]
+"""By a message's `id`: the message, which keeps that id its own, and its masked copy."""
+
 WITHHELD = "evalstream.withheld"
 """The skip code of a known score that keeps its metric from being called, on the turn and on
 every session that the turn is part of."""
@@ -103,6 +106,8 @@ class SessionWork:
     attempt: int = 1
     arrival: int = 0
     """The place of its message in the run's order of arrival."""
+    masked: MaskedMessages | None = None
+    """Those of its history that have been masked for earlier turns."""
 
     def footprint(self) -> int:
         return getsizeof(self.metadata.context) + sum(of_batch(each.batch) for each in self.turns)

@@ -7,6 +7,7 @@ from typing import Any
 
 from evalstream.assembly import Assembly
 from evalstream.calls.caller import Limits
+from evalstream.engine.scoring import declares_instant
 from evalstream.errors import ConfigError, EvalstreamError
 from evalstream.kafka.client.errors import KafkaFailure
 from evalstream.kafka.client.producer import TopicLimits
@@ -200,7 +201,7 @@ def _longest_call(assembly: Assembly) -> float:
     judges = [judge for judge in (config.judge, *config.judges.values()) if judge is not None]
     return max(
         [
-            *(metric.timeout or 0 for metric in assembly.metrics if not metric.instant),
+            *(metric.timeout or 0 for metric in assembly.metrics if not declares_instant(metric)),
             *(2 * judge.timeout for judge in judges),
             *(float(r.options.get("timeout") or Limits.timeout) for r in config.runners.values()),
         ],
