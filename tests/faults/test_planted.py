@@ -157,7 +157,7 @@ def test_no_output_holds_what_was_planted(make_pipeline, judge, tmp_path):
             for route in ("/metrics", "/healthz", "/readyz")
         }
         assert follower.stop() == 0
-        file = write_lines(tmp_path / "cases.jsonl", cases)
+        file = write_lines(tmp_path / "cases.jsonl", [*cases, *unreadable()[:9]])
         evaluated = evalstream("evaluate", file, *config, "--runner", "app", "--out", "-")
         printed = {"evaluate": evaluated.stdout + evaluated.stderr}
         for command in (

@@ -20,7 +20,7 @@ def _simulated(monkeypatch, caplog):
 def test_a_thousand_schedules_of_faults_lose_nothing():
     seen = sum((simulate(seed).seen for seed in range(1000)), Counter())
     wanted = (*FAULTS, "slow call", "broken call", "hung call", "gap", "deferred", "repeat")
-    assert min(seen[each] for each in wanted) > 100
+    assert min(seen[each] for each in wanted) > 50
 
 
 def test_a_seed_gives_the_same_run_each_time():

@@ -22,6 +22,7 @@ from evalstream.errors import ConfigError, EvalstreamError, UnreadableError, sug
 from evalstream.formats.files import Row
 from evalstream.formats.settings import FileOptions
 from evalstream.metrics.base import Metric
+from evalstream.metrics.local.pii import mask
 from evalstream.model.conversation import Dataset
 from evalstream.model.result import Result
 from evalstream.model.text import one_line
@@ -83,7 +84,7 @@ def command(
         writers = [totals.add, *([result_writer(results, metric_names)] if results else [])]
         with reading_progress(files) as progress:
             retriever = _Files(files, reading, config.limits, progress)
-            retriever.inputs = for_turns, for_sessions
+            retriever.inputs, retriever.redacts = (for_turns, for_sessions), config.redact
             retriever.advice, retriever.hints = FieldAdvice(reading, config.limits), []
             run = Run(assembly.engine(rows), retriever._as_source(), _Writers(writers), FINITE)
             loop.run(run.complete_and_close())
@@ -110,17 +111,20 @@ class _Files(FileRetriever):
     """For single turns, and for whole sessions."""
     advice: FieldAdvice
     hints: list[str]
+    redacts: bool
+    """Then a bad row's value is not shown: a job's output often ends up in a log."""
 
     def _delivery_of(self, row: Row) -> Delivery:
         delivery = super()._delivery_of(row)
         options = self.inputs[any(isinstance(item, Dataset) for item in delivery.items)]
         if row.error or not options.runner:
-            self.hints += self.advice.lines_for(row)
+            lines = self.advice.lines_for(row)
+            self.hints += map(mask, lines) if self.redacts else lines
         delivery.options = options
         return delivery
 
     async def on_unreadable(self, message: Any, error: UnreadableError) -> None:
-        click.echo(one_line(error.in_full, 1000), err=True)
+        click.echo(one_line(error.detail if self.redacts else error.in_full, 1000), err=True)
 
 
 class _Writers(Sink):
