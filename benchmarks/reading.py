@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 import timeit
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -32,6 +33,16 @@ MESSAGES = {
     "flat, numeric id and a time": FLAT | {"id": 1, "timestamp": 1_800_000_000},
     "chat": {
         "messages": [{"role": "user", "content": QUERY}, {"role": "assistant", "content": ANSWER}]
+    },
+    "flat, an answer in JSON": FLAT | {"response": json.dumps({"answer": ANSWER, "sure": True})},
+    "a request and its reply": {
+        "request": {"model": "m", "messages": [{"role": "user", "content": QUERY}]},
+        "response": {
+            "choices": [
+                {"message": {"role": "assistant", "content": ANSWER}, "finish_reason": "stop"}
+            ],
+            "usage": {"prompt_tokens": 30, "completion_tokens": 60},
+        },
     },
 }
 # A file's start, each of its rows, and its end.
@@ -64,27 +75,53 @@ def read_and_report(path):
     print(json.dumps([turns, time.process_time() - start, megabytes]))
 
 
-def measure(path, parts, megabytes):
-    start, row, end = parts
-    thousands = max(1, round(megabytes * 1000 / len(row)))
+def write_text(path, name, rows):
+    start, row, end = FILES[name]
     with path.open("w") as file:
         file.write(start)
-        file.writelines(row * 1000 for _ in range(thousands))
+        file.writelines(row.replace('"q1"', f'"q{number}"') for number in range(2, rows + 1))
         file.write(end)
+
+
+def write_workbook(path, name, rows):
+    import openpyxl
+
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet()
+    sheet.append(list(FLAT))
+    for number in range(rows):
+        sheet.append([number, "s1", f"{QUERY}{number}", f"{ANSWER}{number}", "Friday"])
+    book.save(path)
+
+
+def write_parquet(path, name, rows):
+    import duckdb
+
+    texts = f"'{QUERY}' || range AS query, '{ANSWER}' || range AS response"
+    duckdb.sql(f"SELECT range AS id, {texts} FROM range({rows})").write_parquet(str(path))
+
+
+def measure(path, name, megabytes):
+    """`megabytes` is the size of the rows as JSON Lines, whatever the file makes of them."""
+    rows = max(1, round(megabytes * 1e6 / len(json.dumps(FLAT))))
+    write = {"Excel": write_workbook, "Parquet": write_parquet}.get(name, write_text)
+    # In a process of its own, since a child's peak memory starts from its parent's.
+    with ProcessPoolExecutor(1) as pool:
+        pool.submit(write, path, name, rows).result()
     output = subprocess.check_output([sys.executable, __file__, "--read", path])
     turns, seconds, peak = json.loads(output)
-    if turns != thousands * 1000 + 1:
-        sys.exit(f"Read {turns} turns of {thousands * 1000 + 1}.")
+    if turns != rows:
+        sys.exit(f"Read {turns} turns of {rows}.")
     return seconds, peak
 
 
 def growth(largest):
     print("file | MB | seconds | peak MB | time against a tenth | memory against a tenth")
     with tempfile.TemporaryDirectory() as folder:
-        for name, parts in FILES.items():
+        for name in (*FILES, "Excel", "Parquet"):
             # Only an array could tempt a reader to load it whole, so it gets the full size.
             size = largest if name == "JSON array" else largest / 10
-            small, large = (measure(Path(folder, "in"), parts, mb) for mb in (size / 10, size))
+            small, large = (measure(Path(folder, "in"), name, mb) for mb in (size / 10, size))
             print(
                 f"{name} | {size:.0f} | {large[0]:.1f} | {large[1]:.0f} | "
                 f"{large[0] / small[0]:.1f} | {large[1] / small[1]:.2f}"

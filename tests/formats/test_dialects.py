@@ -322,6 +322,8 @@ def test_a_spans_outputs_are_steps_unless_it_asked_for_choices():
     attributes = gen_ai([user()], "") | {"gen_ai.output.messages": json.dumps([search, *words])}
     assert said(export(span(attributes))) == [(Q, f"Hm.\n\n{A}")]
     assert said(export(span(attributes | {"gen_ai.request.choice.count": 2}))) == [(Q, "Hm.")]
+    reasons = {"gen_ai.response.finish_reasons": ["stop", "stop"]}
+    assert said(export(span(attributes | reasons))) == [(Q, "Hm.")]
 
 
 def test_langsmiths_thread_is_the_session_and_its_project_is_not():

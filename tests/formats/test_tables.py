@@ -104,3 +104,11 @@ def test_a_missing_answer_column_is_pointed_out(tmp_path, caplog):
 def test_a_bad_row_spoils_only_itself(tmp_path, bad, last):
     rows = read(tmp_path, f"id,query,response\na,q,a\n{bad}\nb,q,a\n{last}\n")
     assert outline(rows) == [(2, "a"), (3, "wrong_shape"), (4, "b"), (5, "c")]
+
+
+def test_a_whole_number_with_a_point_is_the_same_id(tmp_path):
+    rows = read(tmp_path, "id,session_id,assistant_id,query\n1.0,7.0,2.0,3.0\n1.10,,,q\n")
+    first = rows[0].items[0]
+    assert outline(rows) == [(2, "1"), (3, "1.10")]
+    assert (first.metadata.session_id, first.metadata.assistant_id) == ("7", "2.0")
+    assert first.batch.query == "3.0"

@@ -258,6 +258,13 @@ EXPORTS = {
     },
     "langfuse-generation": GENERATION,
     "langfuse-arguments": GENERATION | {"input": json.dumps({"args": [Q]}), "output": A},
+    "langfuse-printed": GENERATION
+    | {"input": {"messages": [f"role='user' content={Q!r} name=None"], "tools": []}},
+    "langfuse-tool-as-role": GENERATION
+    | {
+        "input": [user(), assistant("", tool_calls=[{"name": "f"}]), {"role": "f", "content": "x"}],
+        "output": json.dumps([{"role": "assistant", "text": A}]),
+    },
     "langfuse-trace": TRACE | {"input": json.dumps({"question": Q}), "output": {"answer": A}},
     "langfuse-twice": TRACE
     | {

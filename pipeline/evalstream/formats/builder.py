@@ -16,7 +16,7 @@ from evalstream.formats.messages.notes import NOTED_KEYS, CallNotes, failure_in
 from evalstream.formats.messages.reader import Reader
 from evalstream.formats.messages.replies import is_whole_reply
 from evalstream.formats.messages.spelling import fields_of, spelled
-from evalstream.formats.messages.texts import is_plain
+from evalstream.formats.messages.texts import is_own_json, is_plain
 from evalstream.formats.names import FLAT_NAMES, how_to_map
 from evalstream.formats.settings import ReadOptions
 from evalstream.model.conversation import Batch, Dataset, LoneTurn, ModelCall, StreamedBatch
@@ -182,7 +182,8 @@ class Builder:
     def _read_texts(self, fields: Record) -> None:
         """Takes the question and the answer out of whatever they were logged in."""
         question, answer = fields.get("query"), fields.get("assistant", "")
-        if values.is_missing(question) or (is_plain(question) and is_plain(answer)):
+        is_bare = is_plain(question) and (is_plain(answer) or is_own_json(answer))
+        if is_bare or values.is_missing(question):
             return
         found, encoded = read_exchange(
             self.reader, values.as_text(question), values.as_text(answer)
@@ -337,5 +338,6 @@ def _wrong_shape(
     if first["type"] == "missing":
         return UnreadableError("wrong_shape", f"{place} is missing.{advice}")
     wanted = one_line(first["msg"]).replace("Input should", "should")
-    detail = f"{place} {wanted}, but is {values.kind_of(first['input'])}.{advice}"
+    found = f", not {values.kind_of(first['input'])}" if first["type"].endswith("_type") else ""
+    detail = f"{place} {wanted}{found}.{advice}"
     return UnreadableError("wrong_shape", detail, values.quote(first["input"]))

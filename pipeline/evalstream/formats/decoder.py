@@ -17,6 +17,7 @@ from evalstream.formats.messages.reader import Reader
 from evalstream.formats.messages.recognising import is_message_list
 from evalstream.formats.settings import FORMATS, FileOptions, ReadOptions, SizeLimits, own_format
 from evalstream.formats.shapes import flat, otlp, streamed_batch
+from evalstream.formats.shapes.streamed_batch import as_it_is
 from evalstream.formats.traces import otlp as otlp_spans
 from evalstream.formats.values import kind_of
 from evalstream.formats.where import Where
@@ -86,10 +87,12 @@ class Decoder:
             except UnreadableError as error:
                 items = self._read_spans(self._protobuf_spans(value, error), origin, key)
             else:
-                if type(parsed) is dict:
-                    items = self._read_record(parsed, origin, key)
-                else:
+                if type(parsed) is not dict:
                     items = self._read_array(parsed, origin, key)
+                elif self._takes_typed and "batch" in parsed and (turn := as_it_is(parsed)):
+                    items = [turn]
+                else:
+                    items = self._read_record(parsed, origin, key)
             self.ids.check(items, origin)
             return items
         except UnreadableError as error:
@@ -156,15 +159,12 @@ class Decoder:
         # With no taker, the last one says what is wrong.
         shape = self._shapes[-1]
         if not self._signs.isdisjoint(record):
-            is_typed = self._takes_typed and "batch" in record
-            if is_typed and (turn := streamed_batch.as_it_is(record)) is not None:
-                return [turn]
             for shape in self._shapes:
                 if not shape.SIGNS.isdisjoint(record) and shape.recognises(record):
                     break
         if shape is otlp:
             return self._read_spans(otlp_spans.from_json(record), origin, key)
-        may_be_export = shape is flat and record.get("query", record.get("input")) is None
+        may_be_export = "query" not in record and shape is flat and record.get("input") is None
         if may_be_export and (listed := self._listed(record)):
             return self._read_array(listed, origin, key)
         return self._read_as(shape, record, origin, key)

@@ -6,6 +6,8 @@ import re
 import warnings
 from typing import Any
 
+from pydantic_core import from_json
+
 from evalstream.model.text import mend
 
 _STARTS_NESTED = re.compile(r'\s*+(?:"\\*+)*+[\[{]')
@@ -18,10 +20,14 @@ _MOST_ENCODINGS = 4
 def parse_embedded(text: str) -> Any:
     """The JSON value in a string; the string itself if it is anything else."""
     try:
-        value = mend(json.loads(text))
-    except (ValueError, RecursionError):
-        return text
-    return value if _is_shallow(value, _DEEPEST) else text
+        value = from_json(text, cache_strings="keys")
+    except (ValueError, TypeError):
+        try:  # It refuses half of a surrogate pair.
+            value = mend(json.loads(text))
+        except (ValueError, RecursionError):
+            return text
+    is_shallow = text.count("{") + text.count("[") <= _DEEPEST or _is_shallow(value, _DEEPEST)
+    return value if is_shallow else text
 
 
 def opened(value: Any) -> Any:
@@ -51,7 +57,8 @@ def _parse_printed(text: str) -> Any:
 
 
 def _is_shallow(value: Any, depth: int) -> bool:
-    if not isinstance(value, dict | list):
-        return True
-    inner = value.values() if isinstance(value, dict) else value
-    return depth > 0 and all(_is_shallow(each, depth - 1) for each in inner)
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(depth):
+        inner = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [each for part in inner for each in part if isinstance(each, (dict, list))]
+    return not level

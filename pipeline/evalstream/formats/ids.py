@@ -2,12 +2,15 @@
 
 import logging
 
-from evalstream.model.conversation import Batch, Dataset, Item, LoneTurn, batches_of
+from evalstream.model.conversation import Batch, Dataset, Item, LoneTurn, StreamedBatch, batches_of
 from evalstream.model.result import short_hash
 
 log = logging.getLogger("evalstream")
 
-_MOST_RECENT = 10_000
+# A producer that repeats ids goes on doing so. Watching every message would slow decoding by a
+# fifth, so after each stretch of turns, many messages pass unseen.
+_STRETCH = 5_000
+_REST = 100_000
 _MOST_IN_FILES = 1_000_000
 _HALF = 2**30
 
@@ -24,20 +27,21 @@ class Ids:
         # Hashes take little room, and hold no text.
         self._seen: dict[int, int] = {}
         self._warned: set[str] = set()
+        self._watched = self._resting = 0
 
     def check(self, items: list[Item], origin: str) -> None:
-        seen = self._seen
-        if len(seen) > _MOST_RECENT:
-            seen.clear()
+        if self._resting:
+            self._resting -= 1
+            return
         for item in items:
-            # Not `isinstance`, which is slow on pydantic's classes.
-            fields = item.__dict__
-            session = fields.get("metadata", item)
-            for batch in fields["conversation"] if session is item else (fields["batch"],):
+            for batch in batches_of(item):
                 asked = hash(batch.query)
-                key = hash((batch.qa_id, session.session_id, session.assistant_id))
-                if seen.setdefault(key, asked) != asked:
+                if self._seen.setdefault(_key(item, batch), asked) != asked:
                     self._warn(origin, _MERGED)
+                self._watched += 1
+        if self._watched >= _STRETCH:
+            self._seen.clear()
+            self._watched, self._resting = 0, _REST
 
     def _warn(self, origin: str, problem: str) -> None:
         if problem not in self._warned:
@@ -68,8 +72,7 @@ class FileIds(Ids):
                 batch.qa_id += _suffix([batch])
 
     def _is_taken(self, item: Item, batch: Batch, origin: str) -> bool:
-        session = item if isinstance(item, Dataset) else item.metadata
-        key = hash((batch.qa_id, session.session_id, session.assistant_id))
+        key = _key(item, batch)
         asked, answer = hash(batch.query) % _HALF, hash(batch.assistant) % _HALF
         if key not in self._seen and len(self._seen) < _MOST_IN_FILES:
             self._seen[key] = asked * _HALF + answer
@@ -78,6 +81,11 @@ class FileIds(Ids):
         if first_asked == asked and first_answer not in (answer, 0):
             self._warn(origin, _ANSWERED_TWICE)
         return first_asked != asked
+
+
+def _key(item: Item, batch: Batch) -> int:
+    session = item.metadata if isinstance(item, StreamedBatch) else item
+    return hash((batch.qa_id, session.session_id, session.assistant_id))
 
 
 def _stem(session: Dataset) -> str | None:

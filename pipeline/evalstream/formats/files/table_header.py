@@ -118,6 +118,7 @@ class Columns:
         self._answer = holders.get("assistant")
         self._end = holders.get("end_of_session", "")
         self._typed = {holders[field] for field in _TYPED_FIELDS if field in holders}
+        self._ids = {holders.get("qa_id"), holders.get("session_id")}
         self._fewest = 1 + max(
             index
             for index, column in enumerate(self._names)
@@ -145,6 +146,8 @@ class Columns:
         for column, cell in zip(self._names, cells, strict=False):
             if column in self._typed:
                 cell = "" if cell.lower() in _NO_VALUE else _DECIMAL_COMMA.sub(r"\1.\2", cell)
+            elif column in self._ids and cell.endswith(".0") and cell[:-2].isdecimal():
+                cell = cell[:-2]  # A column with a gap in it is written as fractions.
             if cell or column == self._query:
                 record[column] = cell if column in self._texts else opened(cell)
                 if column.startswith("attributes."):

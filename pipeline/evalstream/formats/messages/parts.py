@@ -142,7 +142,8 @@ class Dialect:
 
     def reply(self, reply: Fields) -> Any:
         """What is inside a model's reply, one layer down. An answer may be JSON itself, so only
-        an object that can't be anything else may be opened."""
+        an object that can't be anything else may be opened. One of its keys must be in
+        `texts._KEY_OF_A_REPLY`."""
         return None
 
     def event(self, event: Fields, kind: str, stream: Stream) -> bool:

@@ -49,7 +49,17 @@ class Reader:
     def messages(self, values: Any, place: str, default_role: str | None = None) -> list[Message]:
         if not isinstance(values, list):
             raise UnreadableError("wrong_shape", f"{place} must be a list of chat messages.")
-        return [self.message(each, f"{place}[{n}]", default_role) for n, each in enumerate(values)]
+        messages: list[Message] = []
+        tools: set[str] = set()
+        for index, value in enumerate(values):
+            # LangChain's tracers put a tool's name in the place of its role.
+            role = value.get("role") if tools and isinstance(value, dict) else None
+            if isinstance(role, str) and role in tools and role not in ROLES:
+                value = value | {"role": "tool"}
+            messages.append(self.message(value, f"{place}[{index}]", default_role))
+            for _, call in messages[-1].calls:
+                tools.add(call["tool_name"])
+        return messages
 
     def message(self, value: Any, place: str, default_role: str | None = None) -> Message:
         is_simple = type(value) is dict and len(value) == 2 and value.get("role") in SPEAKERS
@@ -62,7 +72,6 @@ class Reader:
             name = recognising.role_name(fields)
             if name is None or name == fields.get("type"):
                 return self._item(value, fields, place, default_role)
-            # LangChain's tracers put a tool's name in the place of its role.
             if "toolcallid" not in fields:
                 self.ignore_or_refuse(name, f"{place}.role is not one that evalstream knows.")
                 return Message("tool")
@@ -149,7 +158,7 @@ class Reader:
             content, message.notes = content or refusal, CallNotes(refused=True)
         elif not (key or "toolcalls" in fields) and says_more(fields):
             self.ignore_or_refuse(None, f"{place} has no content that evalstream knows.", fields)
-        if isinstance(content, str) and self.text_format != "plain":
+        if isinstance(content, str) and self.text_format != "plain" and content[:1] != "{":
             inner = opened(content)
             if isinstance(inner, list) and (key == "parts" or holds_parts(inner)):
                 content = inner

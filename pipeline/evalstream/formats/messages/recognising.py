@@ -1,7 +1,9 @@
 """Asking the dialects what a value is."""
 
+import re
 from typing import Any
 
+from evalstream.formats.embedded import opened
 from evalstream.formats.messages.anthropic import Anthropic
 from evalstream.formats.messages.bedrock import Bedrock
 from evalstream.formats.messages.gemini import Gemini
@@ -44,6 +46,9 @@ CONTENT_KEYS = ("content", "parts", "value", "text", "contents", "blocks", "mess
 _OTHER_FORMS = frozenset(("type", "lc", "parts"))
 # A list of messages may start with other items, such as the results of tools.
 _LOOK_AHEAD = 8
+_MOST_PARTS = 32
+# Agno logs each message of a request as Python prints it.
+_PRINTED = re.compile(r"""role='(\w+)' content=(None|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*") \w+=""")
 
 
 def part_of(value: Any) -> Part:
@@ -59,6 +64,9 @@ def message_fields(value: Any) -> Fields:
     """A message in the plain form, whichever it came in."""
     if isinstance(value, list) and len(value) == 2 and str(value[0]).lower() in ROLES:
         return fields_of({"role": value[0], "content": value[1]})
+    if isinstance(value, str) and (printed := _PRINTED.match(value)):
+        content = opened(f"[{printed[2]}]")
+        return fields_of({"role": printed[1], "content": content} if type(content) is list else {})
     fields = fields_of(value)
     if "role" not in fields and not _OTHER_FORMS.isdisjoint(fields):
         for dialect in _DIALECTS:
@@ -92,7 +100,7 @@ def is_whole_message(value: Any) -> bool:
     """Stricter, for where any JSON may stand: a person has a `role` too, but no content."""
     if not isinstance(value, dict):
         return False
-    if "content" in value and value.get("role") in SPEAKERS:
+    if ("content" in value or "text" in value) and value.get("role") in SPEAKERS:
         return True
     fields = message_fields(value)
     has_content = not fields.keys().isdisjoint((*CONTENT_KEYS[:3], "toolcalls", "refusal"))
@@ -109,12 +117,12 @@ def holds_messages(value: Any) -> bool:
         return False
     if any(map(is_whole_message, value[:_LOOK_AHEAD])):
         return True
-    return all(isinstance(pair, list) and "role" in message_fields(pair) for pair in value)
+    return all(isinstance(each, list | str) and "role" in message_fields(each) for each in value)
 
 
 def holds_parts(value: Any) -> bool:
     """Whether it is surely a message's content. An answer may be JSON with a `text` or a `type`."""
-    return any(map(_is_surely_part, value if isinstance(value, list) else [value]))
+    return any(map(_is_surely_part, value[:_MOST_PARTS] if isinstance(value, list) else [value]))
 
 
 def _is_surely_part(value: Any) -> bool:

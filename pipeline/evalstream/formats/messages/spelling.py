@@ -33,7 +33,7 @@ def fields_of(value: Any) -> Fields:
 
 
 def kind_of(fields: Fields) -> str:
-    kind = fields.get("type") or fields.get("partkind")
+    kind = fields.get("type") or fields.get("partkind") or fields.get("kind")
     return kind.lower().replace("-", "_") if isinstance(kind, str) else ""
 
 

@@ -22,13 +22,13 @@ _LONE_CLOSE = re.compile(r"""(?<![ `'"])</think>|</think>(?=[ \t]*\n)""")
 _LATER_THINKING = re.compile(r"^<think>.{0,100000}?</think>\s*", re.DOTALL | re.MULTILINE)
 _MOST_TAGS = 50
 
-STARTS_AS_STREAM = re.compile(r"\s*(?::.*\s+)?(?:(?:event|id): ?\S+\s+){0,2}data: ?\{")
+STARTS_AS_STREAM = re.compile(r"\s*+(?::.*+\s++)?(?:(?:event|id): ?\S++\s++){0,2}data: ?\{")
 # How Python prints an SDK's object: `Name(field=…)`, or `field=… field=…`.
 _PRINTED = r"\[?\w+\(\s*\w+=|\w+=\S"
 _STARTS_AS_DUMP = re.compile(rf"""\s*(?:["\\]*[\[{{][\s\[{{\\]*["']|{_PRINTED})""")
 _IS = r"""\\*["']?\s*[:=]\s*\\*["']"""
 _HAS_ROLE = re.compile(rf"\brole{_IS}(?:assistant|model|user|system|ai|human|tool)\b")
-_HAS_CONTENT = re.compile(r"""\b(?:content|parts|tool_calls)\\*["']?\s*[:=]""")
+_HAS_CONTENT = re.compile(r"""\b(?:content|parts|text|tool_calls)\\*["']?\s*[:=]""")
 _OF_AN_API = re.compile(
     rf"\b(?:finish|stop)_?[rR]eason{_IS}(?i:stop|length|end_turn|max_tokens|tool|content)"
     rf"|\bobject{_IS}(?:chat\.completion|text_completion|response)\b"
@@ -37,6 +37,11 @@ _OF_AN_API = re.compile(
     r"""\s*(?:0|\{)|\bparts\\*["']:\s*\[\s*\{\s*\\*["']text\b|\badditional_kwargs\b"""
     rf"|\btype{_IS}(?:response\.|constructor\b|message_start\b|(?:text|reasoning)-delta\b)"
     r"|\bTextBlock\(|\boutput(?:BodyJson|Text)\b|\bcontentBlockDelta\b"
+)
+# Every reply that a dialect knows has a key that starts with one of these.
+_KEY_OF_A_REPLY = re.compile(
+    r"""["'](?i:role|from|type|kind|part|sender|speaker|author|choices|candidates|finish|stop"""
+    r"|prompt|output|generation|done|error|message|tool|function|content|object|lc|additional)"
 )
 _FIRST_OF_MORE = frozenset(' \t\r\n{["<_:deiRr')
 _may_be_more = re.compile(rf'[\s{{\["<_:]|data:|event:|id:|REDA|redacted-|{_PRINTED}').match
@@ -50,6 +55,11 @@ def is_plain(text: object) -> bool:
     if (text[:1] in _FIRST_OF_MORE or "=" in text) and _may_be_more(text):
         return False
     return "<" not in text or "</think>" not in text
+
+
+def is_own_json(answer: object) -> bool:
+    """A quick test that most structured answers pass, which spares them every dialect's look."""
+    return type(answer) is str and answer.startswith("{") and not _KEY_OF_A_REPLY.search(answer)
 
 
 def may_be_opened(text: str) -> bool:

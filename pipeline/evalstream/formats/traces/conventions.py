@@ -124,7 +124,9 @@ def _output(attributes: Record, events: list[tuple[str, Record]], reader: Reader
 def _asks_for_choices(attributes: Record) -> bool:
     settings = fields_of(opened(attributes.get("llm.invocation_parameters")))
     count = attributes.get("gen_ai.request.choice.count") or first(settings, "n", "candidatecount")
-    return str(count) not in ("None", "0", "1")
+    # Some instrumentations leave the count out, but each choice has its own finish reason.
+    reasons = opened(attributes.get("gen_ai.response.finish_reasons"))
+    return str(count) not in ("None", "0", "1") or (isinstance(reasons, list) and len(reasons) > 1)
 
 
 def _vercel_output(attributes: Record) -> list[Any]:
