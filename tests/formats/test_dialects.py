@@ -190,6 +190,7 @@ def test_a_hidden_turn_leaves_the_others_their_ids():
         (f"[THINK]{THOUGHT}[/THINK]{A}", A),
         (f"<|channel|>analysis<|message|>{THOUGHT}<|channel|>final<|message|>{A}", A),
         (f"Wait.\n<think>{THOUGHT}</think>\n{A}", f"Wait.\n{A}"),
+        (f"Wait. <think>{THOUGHT}</think> {A}", f"Wait. {A}"),
         (f"<think>{THOUGHT}", ""),
     ],
 )
@@ -244,6 +245,10 @@ def test_text_that_is_encoded_twice():
         flat(repr(ChatCompletion.construct(**completion()))),
         flat(f"content={A!r} additional_kwargs={{}}"),
         flat(json.dumps([user("Another question"), assistant()])),
+        flat('0:"It is"\n0:" in Leeds."\n'),
+        flat("data: It is\n\ndata: in Leeds.\n\n"),
+        flat('[{"text": "It is in Leeds."}]'),
+        flat('{"choices": [{"text": "Leeds", "index": 0, "finish_reason": null}]}'),
         flat('{"role": "system", "content": "Be brief."}'),
         {"query": json.dumps({"question": Q}), "response": json.dumps({"answer": A})},
     ],
@@ -252,6 +257,13 @@ def test_a_doubt_is_refused_until_the_setting_settles_it(log):
     error = refusal(log)
     assert (error.code, "--text-format plain" in error.detail) == ("ambiguous", True)
     assert said(log, text_format="plain") == [(log["query"], log["response"])]
+
+
+@pytest.mark.parametrize("content", [json.dumps(completion()), json.dumps([text()])[:-3]])
+def test_so_is_a_reply_that_was_logged_as_a_messages_content(content):
+    log = [user(), assistant(content)]
+    assert refusal(log).code == "ambiguous"
+    assert said(log, text_format="plain") == [(Q, content)]
 
 
 def test_an_answer_that_is_an_object():
@@ -309,7 +321,7 @@ def test_fields_and_where_reach_into_a_json_string():
 
 
 def test_what_has_been_read_is_not_opened_again_when_it_is_published():
-    quoted = [json.dumps(completion()), '"a\\n"']
+    quoted = [json.dumps(assistant()), '"a\\n"']
     for answer in quoted:
         turn = one(call(completion(assistant(answer))))
         assert turn.batch.assistant == answer

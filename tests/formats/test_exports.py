@@ -10,6 +10,7 @@ import duckdb
 import openpyxl
 import pytest
 
+from evalstream import StreamingBatchRetriever
 from evalstream.errors import ConfigError, EvalstreamError
 from evalstream.formats.filtered import reason_for
 from evalstream.model.conversation import batches_of
@@ -149,3 +150,9 @@ def test_parquet_keeps_its_types_and_its_nesting(tmp_path):
     )
     with pytest.raises(EvalstreamError, match="damaged or cut short"):
         read(tmp_path, data[:-20])
+
+
+def test_the_library_says_why_a_file_gave_no_turns(tmp_path, caplog):
+    (path := tmp_path / "in.json").write_text(json.dumps(GENERATION | {"level": "ERROR"}))
+    assert list(StreamingBatchRetriever(path).load_dataset()) == []
+    assert "'failed_call': 1" in caplog.text

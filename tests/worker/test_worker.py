@@ -75,7 +75,15 @@ def test_a_result_says_where_and_when_its_message_was(running):
 
 def test_bad_messages_become_dead_letters_and_the_stream_goes_on(running):
     whole = {"session_id": "s", "assistant_id": "a", "conversation": [{"qa_id": "1", "query": "q"}]}
-    bad = [None, b"", b"[]", b"\xff\xfe{", b"{oops", b'{"a": 1}', json.dumps(whole).encode()]
+    bad = [
+        None,
+        b"",
+        b"[]",
+        b"\xff\xfe{",
+        b"{oops",
+        b'{"ann@example.com": 1}',
+        json.dumps(whole).encode(),
+    ]
     bad += [json.dumps(turn(1, response="x" * 60_000)).encode(), b"[" * 5000 + b"]" * 5000]
     records = [{"key": "bad", "value": value, "headers": {"origin": "app"}} for value in bad]
     produce(
@@ -102,6 +110,8 @@ def test_bad_messages_become_dead_letters_and_the_stream_goes_on(running):
     assert offsets == list(range(offsets[0], offsets[0] + len(bad)))
     running.wait_for_commit()
     assert running.workers[0].metric("messages_total", outcome="dead_letter") == len(bad)
+    assert "(wrong_shape)" in running.workers[0].log()
+    assert "ann@example.com" not in running.workers[0].log()
 
 
 def test_a_failed_judge_gives_a_result_and_a_retry(running):
@@ -121,6 +131,7 @@ def test_every_message_is_counted_once_and_every_series_is_there(running):
         worker.metric("messages_total"),
         worker.metric("messages_total", outcome="filtered"),
     ) == (sent, 1)
+    assert worker.metric("filtered_total", reason="where") == 1
     labels = {"assistant": "counted", "tenant": "eu-1", "metric": "context", "kind": "turn"}
     assert worker.metric("scores_total", status="passed", **labels) == 1
     assert worker.metric("score_sum", **labels) == 0.75

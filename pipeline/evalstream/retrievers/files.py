@@ -1,5 +1,6 @@
 """Retrievers that read files without loading them."""
 
+from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -13,7 +14,7 @@ from evalstream.formats.settings import FileOptions, SizeLimits
 from evalstream.model.conversation import Item, IterationLevel
 from evalstream.model.work import Delivery
 from evalstream.options import settings_from
-from evalstream.retrievers.base import Retriever, RetrieverSource, for_any_reader
+from evalstream.retrievers.base import Retriever, RetrieverSource, for_any_reader, log
 
 
 class FileRetriever(Retriever):
@@ -98,6 +99,17 @@ class _StreamingRetriever(FileRetriever):
         )
         super().__init__([file_path], options, SizeLimits())
         self.file_path = file_path
+
+    def _rows(self) -> Iterator[Delivery]:
+        """With no summary to print, it logs why a file gave nothing."""
+        filtered, has_items = Counter[str](), False
+        for delivery in super()._rows():
+            has_items = has_items or bool(delivery.items)
+            if delivery.filtered:
+                filtered[delivery.filtered] += 1
+            yield delivery
+        if filtered and not has_items:
+            log.warning("%s gave no turns. Filtered out: %s.", self.file_path, dict(filtered))
 
 
 class StreamingSessionRetriever(_StreamingRetriever):

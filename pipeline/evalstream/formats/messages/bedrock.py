@@ -48,7 +48,7 @@ class Bedrock(Dialect):
             return reply["output"]["message"]
         if "outputtext" in (result := first_object(reply.get("results"))):
             return said(result["outputtext"], finish_reason=result.get("completionreason"))
-        if "generation" in reply and "generationtokencount" in reply:
+        if "generation" in reply and ("generationtokencount" in reply or "stopreason" in reply):
             return said(reply["generation"])
         return None
 

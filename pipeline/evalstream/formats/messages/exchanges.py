@@ -10,12 +10,10 @@ from evalstream.formats.filtered import FilteredError, Reason
 from evalstream.formats.layout import Record
 from evalstream.formats.messages.notes import CallNotes
 from evalstream.formats.messages.parts import Message
-from evalstream.formats.messages.reader import Reader
+from evalstream.formats.messages.reader import PLAIN_ADVICE, Reader, doubtful_reply
 from evalstream.formats.messages.recognising import holds_parts
 from evalstream.formats.messages.replies import (
-    PLAIN_ADVICE,
     decoded,
-    doubtful_reply,
     is_reply,
     read_reply,
 )
@@ -78,7 +76,11 @@ def read_question(reader: Reader, value: Any, place: str, encoded: bool = False)
             inner = decoded(value, encoded or reader.text_format == "json")
             if inner is not value and isinstance(inner, str):
                 return read_question(reader, inner, place)
-            if looks_like_messages(value) and not holds_parts(opened(value)):
+            named = opened(value)
+            if isinstance(named, dict) and len(named) == 1 and "query" in meanings(named):
+                (only,) = named.values()  # A function's one argument.
+                value = only if isinstance(only, str) else value
+            elif looks_like_messages(value) and not holds_parts(opened(value)):
                 raise _no_question(place, "ambiguous", "looks like a request that is cut short")
     is_parts = isinstance(value, list) and all(type(p) is dict and "type" in p for p in value)
     if isinstance(value, dict | list) and not (is_parts or holds_parts(value)):

@@ -18,11 +18,20 @@ from evalstream.formats.messages.recognising import (
 )
 from evalstream.formats.messages.requests import Request
 from evalstream.formats.messages.spelling import Fields, fields_of, first, says_more
-from evalstream.formats.messages.texts import is_placeholder, is_plain, without_thinking
+from evalstream.formats.messages.texts import (
+    is_placeholder,
+    is_plain,
+    looks_like_messages,
+    looks_like_reply,
+    without_thinking,
+)
+from evalstream.formats.names import how_to_map
 from evalstream.formats.settings import TextFormat
 from evalstream.formats.values import as_json, is_missing, quote
 from evalstream.model.conversation import ChatMessage
 from evalstream.model.text import one_line
+
+PLAIN_ADVICE = "If it is the text itself, set `text_format: plain` or --text-format plain."
 
 
 class Reader:
@@ -162,6 +171,8 @@ class Reader:
             inner = opened(content)
             if isinstance(inner, list) and (key == "parts" or holds_parts(inner)):
                 content = inner
+        if role == "assistant" and isinstance(content, str) and self.text_format != "plain":
+            _check_is_said(content, place)
         self._add_content(message, content, f"{place}.{key or 'content'}")
         if role == "assistant" and self.text_format != "plain":
             message.text = without_thinking(message.text)
@@ -267,6 +278,18 @@ class Reader:
         if call.result is not None:
             used["result"] = call.result
         return _string(call.call_id), used
+
+
+def _check_is_said(content: str, place: str) -> None:
+    """A model may be asked for JSON with a role in it, but hardly for an API's whole reply."""
+    is_cut = content.startswith('[{"type"') and opened(content) is content
+    if looks_like_reply(content) or (is_cut and looks_like_messages(content)):
+        raise doubtful_reply(f"{place} has a model's reply, or a part of one, as its text.")
+
+
+def doubtful_reply(problem: str) -> UnreadableError:
+    advice = f"Say where the answer is with {how_to_map('assistant')}. {PLAIN_ADVICE}"
+    return UnreadableError("ambiguous", f"{problem} {advice}")
 
 
 def _has_notes(message: dict[str, Any]) -> bool:

@@ -8,7 +8,7 @@ from evalstream.formats.embedded import opened, parse_embedded
 from evalstream.formats.messages import recognising
 from evalstream.formats.messages.notes import CallNotes, failure_in
 from evalstream.formats.messages.parts import UNKNOWN, Message, Stream, said
-from evalstream.formats.messages.reader import Reader
+from evalstream.formats.messages.reader import PLAIN_ADVICE, Reader, doubtful_reply
 from evalstream.formats.messages.recognising import (
     holds_messages,
     holds_parts,
@@ -36,8 +36,6 @@ _WRAPPERS = (
 _ALTERNATIVES = {"index", "generationinfo", "logprobs", "safetyratings"}
 _DONE = "[DONE]"
 _DEEPEST = 20
-
-PLAIN_ADVICE = "If it is the text itself, set `text_format: plain` or --text-format plain."
 
 
 def is_reply(value: Any, depth: int = 0) -> bool:
@@ -108,11 +106,6 @@ def read_reply(
             notes.add(message.notes)
     messages[-1].notes = notes
     return messages
-
-
-def doubtful_reply(problem: str) -> UnreadableError:
-    advice = f"Say where the answer is with {how_to_map('assistant')}. {PLAIN_ADVICE}"
-    return UnreadableError("ambiguous", f"{problem} {advice}")
 
 
 class _Opening:

@@ -12,26 +12,32 @@ _TAGS = "think|thinking|thought|reasoning"
 # Each opening of a model's thinking, and its close. The third is how Open WebUI stores it, and
 # the fourth is gpt-oss's own format.
 _THINKING = (
-    (re.compile(rf"\s*<(?:{_TAGS})>"), re.compile(rf"</(?:{_TAGS})>")),
+    (re.compile(rf"\s*<(?i:{_TAGS})>"), re.compile(rf"</(?i:{_TAGS})>")),
     (re.compile(r"\s*\[THINK\]"), re.compile(r"\[/THINK\]")),
     (re.compile(r'\s*<details type="(?:reasoning|tool_calls)"'), re.compile("</details>")),
     (re.compile(r"\s*<\|channel\|>analysis"), re.compile(r"<\|channel\|>final<\|message\|>")),
 )
 # In a sentence about the tag, a space or a quote comes before it and more words after it.
 _LONE_CLOSE = re.compile(r"""(?<![ `'"])</think>|</think>(?=[ \t]*\n)""")
-_LATER_THINKING = re.compile(r"^<think>.{0,100000}?</think>\s*", re.DOTALL | re.MULTILINE)
+_LATER_THINKING = re.compile(r"""(?:(?<![ `'"])|(?<=[.!?] ))<think>.*?</think>\s*""", re.DOTALL)
 _MOST_TAGS = 50
 
 STARTS_AS_STREAM = re.compile(r"\s*+(?::.*+\s++)?(?:(?:event|id): ?\S++\s++){0,2}data: ?\{")
+# Events of plain text, and the numbered lines of Vercel's older data stream.
+_OTHER_STREAM = re.compile(r'data:.*+\n\s*+data:|data: ?\[DONE\]|(?:0:"|f:\{").*+\n\w:["{\[]')
+_ONE_BARE_PART = re.compile(r'\[\{"text": ?"(?>(?:[^"\\]++|\\.)*)"\}\]')
 # How Python prints an SDK's object: `Name(field=…)`, or `field=… field=…`.
 _PRINTED = r"\[?\w+\(\s*\w+=|\w+=\S"
 _STARTS_AS_DUMP = re.compile(rf"""\s*(?:["\\]*[\[{{][\s\[{{\\]*["']|{_PRINTED})""")
 _IS = r"""\\*["']?\s*[:=]\s*\\*["']"""
 _HAS_ROLE = re.compile(rf"\brole{_IS}(?:assistant|model|user|system|ai|human|tool)\b")
 _HAS_CONTENT = re.compile(r"""\b(?:content|parts|text|tool_calls)\\*["']?\s*[:=]""")
-_OF_AN_API = re.compile(
+_OF_A_WHOLE_REPLY = re.compile(
     rf"\b(?:finish|stop)_?[rR]eason{_IS}(?i:stop|length|end_turn|max_tokens|tool|content)"
-    rf"|\bobject{_IS}(?:chat\.completion|text_completion|response)\b"
+    rf"""|\bobject{_IS}(?:chat\.completion|text_completion)\b|\bfinish_reason\\*": ?null"""
+)
+_OF_AN_API = re.compile(
+    rf"""\bobject{_IS}response\b|\bdelta\\*["']: ?\{{\\*["'](?:content|role)\b"""
     rf"""|\btype{_IS}(?:output_|input_)?text\\*["'],\s*\\*["']?text\b"""
     r"""|\b(?:choices|candidates)\\*["']:\s*\[\s*\{\s*\\*["'](?:index|message|delta|content)\\*["']:"""
     r"""\s*(?:0|\{)|\bparts\\*["']:\s*\[\s*\{\s*\\*["']text\b|\badditional_kwargs\b"""
@@ -43,8 +49,8 @@ _KEY_OF_A_REPLY = re.compile(
     r"""["'](?i:role|from|type|kind|part|sender|speaker|author|choices|candidates|finish|stop"""
     r"|prompt|output|generation|done|error|message|tool|function|content|object|lc|additional)"
 )
-_FIRST_OF_MORE = frozenset(' \t\r\n{["<_:deiRr')
-_may_be_more = re.compile(rf'[\s{{\["<_:]|data:|event:|id:|REDA|redacted-|{_PRINTED}').match
+_FIRST_OF_MORE = frozenset(' \t\r\n{["<_:deiRr0f')
+_may_be_more = re.compile(rf'[\s{{\["<_:]|data:|event:|id:|[0f]:|REDA|redacted-|{_PRINTED}').match
 
 
 def is_plain(text: object) -> bool:
@@ -73,9 +79,16 @@ def is_placeholder(text: str) -> bool:
 
 def looks_like_messages(text: str) -> bool:
     """Whether it is a dump of a request or a reply, though perhaps cut short or not in JSON."""
+    if _OTHER_STREAM.match(text) or _ONE_BARE_PART.fullmatch(text) or looks_like_reply(text):
+        return True
     if not _STARTS_AS_DUMP.match(text):
         return False
     return bool(_OF_AN_API.search(text) or (_HAS_ROLE.search(text) and _HAS_CONTENT.search(text)))
+
+
+def looks_like_reply(text: str) -> bool:
+    """Stricter: it has what only an API writes around a message."""
+    return bool(_STARTS_AS_DUMP.match(text) and _OF_A_WHOLE_REPLY.search(text))
 
 
 def without_thinking(text: str) -> str:

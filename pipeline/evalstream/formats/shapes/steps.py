@@ -10,7 +10,8 @@ from evalstream.formats.embedded import opened
 from evalstream.formats.filtered import FilteredError
 from evalstream.formats.layout import Record
 from evalstream.formats.messages.exchanges import is_encoded
-from evalstream.formats.messages.replies import PLAIN_ADVICE, is_reply
+from evalstream.formats.messages.reader import PLAIN_ADVICE
+from evalstream.formats.messages.replies import is_reply
 from evalstream.formats.messages.requests import find_request
 from evalstream.formats.names import meanings
 from evalstream.formats.shapes import chat
@@ -27,9 +28,11 @@ def read_step(
         given = _argument(_whole(given, "input", build), "query", fields)
         encoded = encoded or is_encoded(given, returned)
     # What a model wrote in JSON is its answer. What a function returned only has the answer in it.
-    if not (is_model_call and isinstance(returned, str)) and build.options.text_format != "plain":
+    if build.options.text_format != "plain" and (
+        not is_model_call or _is_wrapped(opened(returned))
+    ):
         returned = _whole(returned, "output", build)
-        if not is_reply(returned) and (not is_model_call or _has_only(returned, "output")):
+        if not is_reply(returned):
             returned = _argument(returned, "assistant", fields)
     request = find_request(given, "input")
     if given in _NOTHING or (is_model_call and returned in (None, "null") and not build.mapped):
@@ -48,8 +51,10 @@ def _whole(value: Any, place: str, build: Builder) -> Any:
     return inner
 
 
-def _has_only(value: Any, key: str) -> bool:
-    return isinstance(value, dict) and value.keys() == {key}
+def _is_wrapped(value: Any) -> bool:
+    """How the tracers' own SDKs log a model's text."""
+    keys = value.keys() - {"reasoning"} if isinstance(value, dict) else set()
+    return keys in ({"output"}, {"completion"})
 
 
 def _argument(value: Any, field: str, fields: Record) -> Any:
