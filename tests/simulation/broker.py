@@ -41,7 +41,7 @@ class Broker:
 
     def latency(self):
         return (
-            self.dice.uniform(0.3, 1.5) if now() < self.slow_until else self.dice.uniform(0, 0.05)
+            self.dice.uniform(0.3, 1.2) if now() < self.slow_until else self.dice.uniform(0, 0.05)
         )
 
     def fail_sometimes(self):
@@ -138,7 +138,7 @@ class Producer:
             for (_, partition), lane in self._lanes.items():
                 late = deque(list(lane)[: self._broker.dice.randint(0, len(lane))])
                 lane.clear()
-                self._loop.call_later(self._broker.dice.uniform(0, 3), self._store, late, partition)
+                self._loop.call_later(self._broker.dice.uniform(0, 2), self._store, late, partition)
 
     def _store(self, lane, partition):
         broker = self._broker

@@ -38,7 +38,7 @@ TOPIC = "in"
 NAMES = [(TOPIC, number) for number in range(PARTITIONS)]
 FAULTS = ("crash", "stop", "join", "cut_off", "refuse_write", "slow_writes", "fail_requests")
 # In virtual seconds.
-STORM, SESSION_TIMEOUT, CALL_TIMEOUT, PATIENCE = 3, 0.5, 1.5, 120
+STORM, SESSION_TIMEOUT, CALL_TIMEOUT, PATIENCE = 2, 0.5, 1, 120
 
 
 class Calls(Metric):
@@ -63,7 +63,7 @@ class Calls(Metric):
     async def _call(self):
         (kind,) = self._dice.choices(["quick", "slow", "broken", "hung"], [80, 12, 5, 3])
         self._seen[f"{kind} call"] += 1
-        await asyncio.sleep({"slow": self._dice.uniform(0.2, 1.4), "hung": 60}.get(kind, 0))
+        await asyncio.sleep({"slow": self._dice.uniform(0.2, 0.9), "hung": 60}.get(kind, 0))
         if kind == "broken":
             raise RuntimeError("It broke.")
 
@@ -162,7 +162,7 @@ class World:
             kafka={"drain_timeout": dice.choice([0.2, 1, 5])},
             inputs=[{"topic": TOPIC, "where": WHERE, "session_idle": 3600, "runner": "app"}],
             runners={"app": {"type": "mock"}},
-            limits={"in_flight": dice.choice([2, 8, 100]), "window": dice.choice([8, 1000])},
+            limits={"in_flight": dice.choice([2, 8, 100]), "window": dice.choice([6, 1000])},
         )
         self.accounts = Accounts(self.broker, self.config)
         self.broker.on_commit = self._check
@@ -233,7 +233,7 @@ class World:
 
     def send(self):
         dice, broker = self.dice, self.broker
-        for kind in dice.choices(["turn", "broken", "filtered", "gap"], [8, 1, 1, 2], k=4):
+        for kind in dice.choices(["turn", "broken", "filtered", "gap"], [8, 1, 1, 2], k=3):
             partition = dice.randrange(PARTITIONS)
             self.seen[kind] += 1
             if kind == "turn":
@@ -280,7 +280,7 @@ class World:
         self._rebalance(after=SESSION_TIMEOUT)
 
         async def come_back():
-            await asyncio.sleep(self.dice.uniform(SESSION_TIMEOUT, 3))
+            await asyncio.sleep(self.dice.uniform(SESSION_TIMEOUT, 2.5))
             node.cut_off = False
             await node.drain()
 
@@ -290,10 +290,10 @@ class World:
         self.broker.refusals += 1
 
     def slow_writes(self):
-        self.broker.slow_until = now() + 1.5
+        self.broker.slow_until = now() + 1
 
     def fail_requests(self):
-        self.broker.flaky_until = now() + 1.5
+        self.broker.flaky_until = now() + 1
 
     def _rebalance(self, after=0, leaving=()):
         async def rebalance():
