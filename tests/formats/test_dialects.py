@@ -342,3 +342,9 @@ def test_langsmiths_thread_is_the_session_and_its_project_is_not():
     run = EXPORTS["langsmith-llm"] | {"id": "r1", "session_id": "project"}
     assert one(run).metadata.session_id == "r1"
     assert one(run | {"extra": {"metadata": {"thread_id": "t1"}}}).metadata.session_id == "t1"
+
+
+def test_a_generations_json_is_its_answer_unless_the_tracer_wrapped_it():
+    wrapped, own = (json.dumps({key: A, "reasoning": THOUGHT}) for key in ("completion", "depot"))
+    assert said(GENERATION | {"output": wrapped}) == [(Q, A)]
+    assert said(GENERATION | {"output": own}) == [(Q, own)]

@@ -265,8 +265,6 @@ EXPORTS = {
         "input": [user(), assistant("", tool_calls=[{"name": "f"}]), {"role": "f", "content": "x"}],
         "output": json.dumps([{"role": "assistant", "text": A}]),
     },
-    "langfuse-completion": GENERATION
-    | {"output": json.dumps({"completion": A, "reasoning": THOUGHT})},
     "one-argument": {"input": json.dumps({"question": Q}), "output": A},
     "langfuse-trace": TRACE | {"input": json.dumps({"question": Q}), "output": {"answer": A}},
     "langfuse-twice": TRACE

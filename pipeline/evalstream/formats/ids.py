@@ -74,9 +74,11 @@ class FileIds(Ids):
     def _is_taken(self, item: Item, batch: Batch, origin: str) -> bool:
         key = _key(item, batch)
         asked, answer = hash(batch.query) % _HALF, hash(batch.assistant) % _HALF
-        if key not in self._seen and len(self._seen) < _MOST_IN_FILES:
-            self._seen[key] = asked * _HALF + answer
-        first_asked, first_answer = divmod(self._seen.get(key, asked * _HALF + answer), _HALF)
+        both = asked * _HALF + answer
+        look_up = self._seen.setdefault if len(self._seen) < _MOST_IN_FILES else self._seen.get
+        if (first := look_up(key, both)) == both:
+            return False
+        first_asked, first_answer = divmod(first, _HALF)
         # A blank answer hashes to 0, and the turn is only being completed.
         if first_asked == asked and first_answer not in (answer, 0):
             self._warn(origin, _ANSWERED_TWICE)

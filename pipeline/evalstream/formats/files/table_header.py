@@ -149,7 +149,9 @@ class Columns:
             elif column in self._ids and cell.endswith(".0") and cell[:-2].isdecimal():
                 cell = cell[:-2]  # A column with a gap in it is written as fractions.
             if cell or column == self._query:
-                record[column] = cell if column in self._texts else opened(cell)
+                record[column] = (
+                    opened(cell) if cell[:1] in '[{"' and column not in self._texts else cell
+                )
                 if column.startswith("attributes."):
                     attributes[column.removeprefix("attributes.")] = cell
         is_blank = record.get(self._query or "") == "" and self._answer not in record
