@@ -8,8 +8,10 @@ from hypothesis import given
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from evalstream.calls.json_text import decode_json
+from evalstream.errors import UnreadableError
 from evalstream.formats import wire
 from evalstream.formats.settings import SizeLimits
+from evalstream.formats.wire import parse
 from evalstream.model import json_size
 from tests.formats.test_fuzz import containers, fuzz, tricky, values
 from tests.support.formats import decode, one, outline, read, refusal
@@ -83,3 +85,11 @@ def test_a_row_of_a_gzipped_file(tmp_path, text):
 def test_a_models_reply():
     with pytest.raises(ValueError, match="too many values"):
         decode_json(b"[" + b"0," * json_size.MOST_VALUES + b"0]")
+
+
+@pytest.mark.parametrize("first_line", ["id: 1", "retry: 5", ": ping"])
+def test_a_logged_stream_is_counted_whatever_its_first_line(first_line):
+    stream = f"{first_line}\ndata: {json.dumps([{}] * 500)}\n\n"
+    data = json.dumps({"query": "?", "response": stream}).encode()
+    with pytest.raises(UnreadableError, match="message_values"):
+        parse(data, SizeLimits(message_values=100))

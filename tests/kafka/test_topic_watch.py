@@ -21,7 +21,7 @@ async def start(monkeypatch):
         monkeypatch.setattr(topic_watch, "Cluster", lambda kafka: found)
         lost, reported = [], []
         watch = TopicWatch(KafkaConfig(), list(ids), lambda *at: lost.append(at), reported.append)
-        watch.lost, watch.reported = lost, reported
+        watch.lost, watch.reported, watch.found = lost, reported, found
         made.append(watch)
         await watch.refresh()
         return watch
@@ -66,3 +66,19 @@ async def test_a_note_keeps_its_own_text_and_stays_within_kafkas_limit(start):
     note = watch.stamped(watch.stamped("w@5 v@0", "topic-999"), "topic-999")
     assert note.startswith("w@5 v@0 topics=") and note.count("topics=") == 1 and len(note) < 2048
     assert not (await start({"topic-999": "2"})).is_current("topic-999", note)
+
+
+async def test_an_offset_that_someone_set_on_the_new_topic_stands(start):
+    old = (await start({"a": "1", "b": "1"})).stamped("", "b")
+    watch = await start({"a": "2", "b": "1"})
+    watch.learn({("b", 0): old, ("a", 0): ""})
+    assert watch.is_current("a", "") and not watch.reported
+
+
+async def test_a_failover_to_a_mirror_under_a_running_process_is_no_new_topic(start):
+    watch = await start(ids := {"a": "1"})
+    note = watch.stamped("", "a")
+    ids["a"], watch.found.id = "2", "a mirror"
+    assert not await watch.changed()
+    await watch.refresh()
+    assert watch.is_current("a", note) and not watch.reported

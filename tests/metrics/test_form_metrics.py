@@ -10,6 +10,7 @@ from evalstream.metrics.local.json_valid import JsonValid
 from evalstream.metrics.local.length import Length
 from evalstream.metrics.local.regex import Regex
 from evalstream.metrics.local.repetition import Repetition
+from evalstream.model.turn import Turn
 from tests.support.scoring import score
 
 SCHEMA = {
@@ -133,3 +134,9 @@ def test_a_loop_fails(answer):
 )
 def test_ordinary_text_repeats_nothing(answer):
     assert score(Repetition(), answer).value == 0
+
+
+async def test_json_valid_does_not_build_a_million_values():
+    answer = "```json\n[" + "{}," * 1_000_001 + "{}]\n```"
+    score = await JsonValid(allow_fence=True).score(Turn("?", answer))
+    assert (score.status, score.reason) == ("skipped", "too_many_values")

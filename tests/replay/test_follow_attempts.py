@@ -11,6 +11,9 @@ from evalstream import CallError, Metric, Score
 from evalstream.assembly import Assembly
 from evalstream.config import Config
 from evalstream.kafka.client.record import KafkaRecord
+from evalstream.llm.judge import Judge
+from evalstream.llm.settings import JudgeConfig
+from evalstream.metrics.judged.relevance import Relevance
 from evalstream.model.result import RecordSource, encode
 from evalstream.model.stored import Retry
 from evalstream.replay import backlog
@@ -20,6 +23,7 @@ from evalstream.replay.follow.attempts import Attempts
 from evalstream.replay.selection import Selection
 from evalstream.telemetry.recorder import Recorder
 from tests.support.library import run, turn, until
+from tests.support.servers import JudgeServer, Reply
 
 
 class Failing(Metric):
@@ -51,9 +55,11 @@ async def retries_of(items, metrics, age=60):
 
 
 @asynccontextmanager
-async def following(metrics, retries, max_attempts=5):
+async def following(metrics, retries, max_attempts=5, judges=None):
     config = Config(inputs=[{"topic": "in", "max_age": 3600}])
-    replay = Replay(Assembly(config, metrics, {}, {}), Selection(), dry_run=False)
+    replay = Replay(
+        Assembly(config, metrics, judges=judges or {}, runners={}), Selection(), dry_run=False
+    )
     topic, results = [], []
 
     def append(key, value, headers=()):
@@ -124,3 +130,28 @@ async def test_what_was_given_up_is_forgotten_once_retention_has_removed_it():
             follower.feed.firsts = {("retries", 0): first}
             follower.attempts.forget_removed()
             assert follower.plan.count("given_up") == left
+
+
+async def test_a_waiting_retry_that_retention_has_removed_is_given_up(caplog):
+    metric = Failing("judged", "unreachable")
+    async with following([metric], await retries_of([turn("1")], [metric])) as follower:
+        await until(lambda: follower.plan.count("waiting"))
+        follower.feed.firsts = {("retries", 0): 1}
+        follower.attempts.forget_removed()
+        assert (follower.plan.count("waiting"), follower.attempts.outcomes["given_up"]) == (0, 1)
+    assert "Retention removed 1 retries" in caplog.text
+
+
+@pytest.mark.parametrize(("others_work", "outcome"), [(True, "failed"), (False, "postponed")])
+async def test_a_lone_failure_counts_if_the_judge_answers_another_question(others_work, outcome):
+    with JudgeServer() as server:
+        server.respond = lambda request: Reply(
+            status=200 if others_work and "bad?" not in request.text else 500
+        )
+        judge = Judge(JudgeConfig(base_url=server.url, retries=0))
+        metrics = [Relevance(model=judge)]
+        retries = await retries_of([turn("bad")], metrics)
+        async with following(metrics, retries, judges={"default": judge}) as follower:
+            outcomes = follower.attempts.outcomes
+            await until(lambda: any(outcomes.values()))
+    assert [name for name, count in outcomes.items() if count] == [outcome]

@@ -82,3 +82,9 @@ def test_a_retry_rests_longer_after_each_attempt_and_never_holds_up_others():
         schedule.rest(Waiting(b"a", 0), now=0)
         schedule.add(b"from a clock that is ahead", "lane", 1, failed_at=10**9, now=50)
         assert schedule.next_due("lane", 60).key == b"from a clock that is ahead"
+
+
+def test_it_takes_a_quarter_of_a_runners_rate():
+    runners = {"paced": {"type": "mock", "rate": 10}, "free": {"type": "mock"}}
+    share = followers_share(Config(runners=runners)).runners
+    assert (share["paced"].options, share["free"].options) == ({"rate": 2.5}, {})

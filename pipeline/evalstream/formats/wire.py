@@ -17,7 +17,7 @@ _BOM = b"\xef\xbb\xbf"
 # A Schema Registry frame: its first byte, and its length with the schema's id or GUID.
 _FRAMES = {b"\x00": 5, b"\x01": 17}
 # An object or an array, perhaps encoded again as a string, or a logged stream of events.
-_MAY_HOLD_JSON = re.compile(r'[\s"\\]*+(?:[\[{]|data:|event:|$)')
+_MAY_HOLD_JSON = re.compile(r'[\s"\\]*+(?:[\[{]|data:|event:|id:|retry:|:|$)')
 
 
 def as_bytes(value: object, limits: SizeLimits) -> bytes:

@@ -308,7 +308,9 @@ class Partitions:
                 *(fetch.position, first - 1, *name),
             )
         else:
-            self._topics.on_recreated(name[0])
+            # With an id that hasn't changed, it is the same topic, and was only truncated.
+            if self._topics.facts[name[0]].id is None:
+                self._topics.on_recreated(name[0])
             log.error(
                 "%s:%d ends before offset %d: it was truncated or made anew. Reading it from %d.",
                 *(*name, fetch.position, first),

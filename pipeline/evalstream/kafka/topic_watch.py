@@ -9,6 +9,7 @@ import hashlib
 import logging
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import closing
 from functools import partial
 
 from evalstream.kafka.client.cluster import Cluster, TopicFacts
@@ -47,6 +48,7 @@ class TopicWatch:
         self._missing: set[str] = set()
         self._thread = ClientThread()
         self._cluster: Cluster | None = None
+        self._cluster_id: str | None = None
 
     async def close(self) -> None:
         await self._thread.aclose(patience=1)
@@ -81,12 +83,14 @@ class TopicWatch:
         return topic not in self.recreated if lists is None else lists
 
     def learn(self, notes: Mapping[TopicPartition, str]) -> None:
-        """Report the topics that the group's commits know only by an earlier id."""
+        """Report the topics that the group's commits know only by an earlier id.
+
+        Kafka forgets a deleted topic's commits. So if one has a commit with no list, someone has
+        set that offset since, and it stands.
+        """
         for topic in self._ids.keys() - self.recreated:
-            own = (note for name, note in notes.items() if name[0] == topic)
-            if True not in self._verdicts(topic, own) and False in self._verdicts(
-                topic, notes.values()
-            ):
+            own = self._verdicts(topic, (note for name, note in notes.items() if name[0] == topic))
+            if own <= {False} and False in self._verdicts(topic, notes.values()):
                 self._report(topic)
 
     def _verdicts(self, topic: str, notes: Iterable[str]) -> set[bool | None]:
@@ -102,7 +106,7 @@ class TopicWatch:
     def _name(self, topic: str) -> str:
         """A topic that is mirrored to another cluster has a new id there, and offsets that are
         right all the same. So a note speaks only for the cluster that it was written on."""
-        return _short(f"{self._cluster and self._cluster.id} {topic}")
+        return _short(f"{self._cluster_id} {topic}")
 
     def _changed(self, facts: Mapping[str, TopicFacts]) -> set[str]:
         return {
@@ -128,13 +132,26 @@ class TopicWatch:
     async def _describe(self) -> dict[str, TopicFacts]:
         if self._cluster is None:
             self._cluster = await self._thread.open(partial(Cluster, self._kafka))
+            self._cluster_id = self._cluster.id
         found = await self._thread.call(partial(self._cluster.describe, self.topics))
+        if self._changed(found):
+            cluster_id = await self._thread.call(self._ask_cluster_id)
+            if cluster_id != self._cluster_id:
+                log.warning(
+                    "The brokers are those of another cluster now. Its offsets are trusted."
+                )
+                self._cluster_id = cluster_id
+                self._ids = {topic: now.id for topic, now in found.items() if now.id is not None}
         missing = set(self.topics) - found.keys()
         for topic in missing - self._missing:
             log.warning("The input topic %r is missing. Waiting for it to come back.", topic)
         self._missing = missing
         # A broker that is behind the others may still give the old topic.
         return {t: now for t, now in found.items() if now.id != self._former_ids.get(t, "")}
+
+    def _ask_cluster_id(self) -> str | None:
+        with closing(Cluster(self._kafka)) as cluster:
+            return cluster.id
 
 
 def _short(text: str) -> str:

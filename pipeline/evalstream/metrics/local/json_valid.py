@@ -7,6 +7,7 @@ from pydantic_core import from_json
 
 from evalstream.errors import ConfigError
 from evalstream.metrics.base import Metric
+from evalstream.model.json_size import has_too_many_values
 from evalstream.model.result import Score
 from evalstream.model.text import mend, one_line
 from evalstream.model.turn import Turn
@@ -35,6 +36,8 @@ class JsonValid(Metric):
             if not self.allow_fence:
                 return Score.ok(0.0, "It is in a code fence; see the option allow_fence.")
             text = text[3:-3].removeprefix("json").removeprefix("JSON")
+        if has_too_many_values(text.encode()):
+            return Score.skipped("too_many_values")
         # Reasons name a place or a rule, and never quote the answer.
         try:
             document = from_json(text, allow_inf_nan=False, cache_strings=False)

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 
 from evalstream.calls.caller import Limits
 from evalstream.engine.ports import Confirmation
+from evalstream.errors import CallError
 from evalstream.kafka.client.async_producer import AsyncProducer
 from evalstream.kafka.client.errors import KafkaFailure
 from evalstream.kafka.client.record import KafkaRecord
@@ -23,7 +24,7 @@ from evalstream.replay.backlog import Backlog, Entry
 from evalstream.replay.base import Replay
 from evalstream.replay.failures import Failure, failures
 from evalstream.replay.follow.feed import Feed
-from evalstream.replay.follow.pace import SHARE, TURNED_AWAY, YIELD_SECONDS, Lane, Permit
+from evalstream.replay.follow.pace import ANSWERED, SHARE, TURNED_AWAY, YIELD_SECONDS, Lane, Permit
 from evalstream.replay.follow.schedule import Schedule, State, Waiting
 from evalstream.replay.origins import BlockedError
 from evalstream.replay.retries import Retries, Work, turn_key
@@ -76,12 +77,18 @@ class Attempts(Retries):
             self._schedule.change(key)
 
     def forget_removed(self) -> None:
-        """Drop what only lies here, once retention has removed it from the topic."""
+        """Drop what retention has removed from the topic, which so bounds the copy on disk."""
+        expired = 0
         for (_, partition), first in self._feed.firsts.items():
             for key in self._backlog.keys_before(partition, first):
-                if self._schedule.state(key) in ("given_up", "blocked", "aside"):
+                if (state := self._schedule.state(key)) not in ("changed", "taken"):
+                    expired += state == "waiting"
                     self._backlog.discard(key)
                     self._schedule.forget(key)
+        if expired:
+            self.outcomes["given_up"] += expired
+            message = "Retention removed %d retries before their turn came, so they are given up."
+            self._notices.warn("expired", message, expired)
 
     async def read(self, ahead: int) -> AsyncGenerator[Delivery, None]:
         stopping = self._replay.stopping
@@ -198,7 +205,12 @@ class Attempts(Retries):
         left = failures(record) if record and not record.finished else []
         codes = {failure.code for failure in left if self._configured(failure)}
         counts = attempt.lane.counts(codes, time.time() - work.retry.failed_at.timestamp())
-        attempt.lane.end(attempt.permit, codes, time.monotonic())
+        # With few retries, five answers in a row never come. A judge can simply be asked.
+        inputs_fault = (
+            not counts and TURNED_AWAY.isdisjoint(codes) and await self._answers(attempt.lane)
+        )
+        counts = counts or inputs_fault
+        attempt.lane.end(attempt.permit, () if inputs_fault else codes, time.monotonic())
         self._ended.set()
 
         if counts or _calls(left) != _calls(attempt.missing) or self._gains(attempt):
@@ -214,6 +226,19 @@ class Attempts(Retries):
         for each in attempt.before:
             del self._attempts[each]
         self._note_outcome(work, left, counts)
+
+    async def _answers(self, lane: Lane) -> bool:
+        """Whether the lane waits only for judges, and each of them answers a tiny question."""
+        judges = {f"judge {name}": judge for name, judge in self._replay.assembly.judges.items()}
+        if not judges.keys() >= set(lane.services):
+            return False
+        for service in lane.services:
+            try:
+                await judges[service].check()
+            except CallError as error:
+                if error.code not in ANSWERED:
+                    return False
+        return True
 
     async def _publish(self, attempt: _Attempt) -> None:
         confirmations = [Retries.write(self, result) for result in attempt.results]

@@ -40,8 +40,8 @@ ANSWERED = frozenset(
 
 
 def followers_share(config: Config) -> Config:
-    """The config with the judges' limits cut down. A failed call is not repeated on the spot,
-    since the follower does its own waiting."""
+    """The config with the services' limits cut down. A judge's failed call is not repeated on the
+    spot, since the follower does its own waiting. A runner's concurrency is its lane's to keep."""
 
     def cut(judge: JudgeConfig) -> JudgeConfig:
         tokens = judge.tokens_per_minute
@@ -54,7 +54,13 @@ def followers_share(config: Config) -> Config:
         return judge.model_copy(update=limits)
 
     judges = {name: cut(judge) for name, judge in config.judges.items()}
-    return config.model_copy(update={"judge": config.judge and cut(config.judge), "judges": judges})
+    runners = {
+        name: runner.model_copy(update={"rate": float(rate) / SHARE} if rate else {})
+        for name, runner in config.runners.items()
+        for rate in [runner.options.get("rate")]
+    }
+    judge = config.judge and cut(config.judge)
+    return config.model_copy(update={"judge": judge, "judges": judges, "runners": runners})
 
 
 @dataclass(frozen=True)
