@@ -4,6 +4,7 @@ import pytest
 
 from evalstream.kafka import topic_watch
 from evalstream.kafka.client.cluster import TopicFacts
+from evalstream.kafka.client.errors import KafkaFailure
 from evalstream.kafka.settings import KafkaConfig
 from evalstream.kafka.topic_watch import TopicWatch
 
@@ -82,3 +83,14 @@ async def test_a_failover_to_a_mirror_under_a_running_process_is_no_new_topic(st
     assert not await watch.changed()
     await watch.refresh()
     assert watch.is_current("a", note) and not watch.reported
+
+
+async def test_a_login_that_fails_after_one_has_worked_is_tried_again(start):
+    def refuse(topics):
+        raise KafkaFailure("refused", "Kafka does not use SASL on this port.")
+
+    watch = await start({"a": "1"})
+    watch.found.describe = refuse
+    with pytest.raises(KafkaFailure) as caught:
+        await watch.changed()
+    assert caught.value.retriable

@@ -22,6 +22,7 @@ from evalstream.kafka.topic_watch import TopicWatch
 log = logging.getLogger("evalstream")
 
 _FETCH_WAIT_SECONDS = 0.1
+_LOOKS, _LOOK_SECONDS = 10, 0.001
 _FIRST_FETCH_SECONDS = 1.0
 _WATCH_SECONDS = 1.0
 
@@ -121,7 +122,7 @@ class Partitions:
         """Where the partitions ended, when their topics were last found to be the same."""
         self._thread = ClientThread()
         self._reader: Reader  # Set by `open`.
-        self._backlog = False
+        self._backlog = self._flowing = False
         self._window_full = asyncio.Event()
         self._committed = asyncio.Event()
 
@@ -171,11 +172,7 @@ class Partitions:
         if starting and len(behind := {n for n in names if self.all[n].lag()[0] > 0}) > 1:
             # Or the first that the broker sends would fill the engine, and the others would wait.
             await self._thread.call(partial(reader.fetch_ahead, behind, _FIRST_FETCH_SECONDS))
-        most = min(room, MOST_RECORDS)
-        # Behind a backlog the records are there already, and a thread would only slow them down.
-        fetches = reader.read(most) or await self._thread.call(
-            partial(reader.read, most, _FETCH_WAIT_SECONDS)
-        )
+        fetches = await self._read(min(room, MOST_RECORDS))
         self._backlog = sum(len(fetch.records) for fetch in fetches.values()) > MOST_RECORDS // 2
         for name, fetch in fetches.items():
             if fetch.out_of_range:
@@ -242,6 +239,20 @@ class Partitions:
 
     def _commit_of(self, name: TopicPartition, offset: int, note: str) -> Commit:
         return Commit(offset, self._topics.stamped(note, name[0]))
+
+    async def _read(self, most: int) -> dict[TopicPartition, Fetch]:
+        """Waiting for records takes a thread, and passing the GIL to and from it costs more than a
+        message does. So while records keep coming, look for them from the loop instead."""
+        fetches = self._reader.read(most)
+        for _ in range(_LOOKS if self._flowing else 0):
+            if fetches:
+                break
+            await asyncio.sleep(_LOOK_SECONDS)
+            fetches = self._reader.read(most)
+        if not fetches:
+            fetches = await self._thread.call(partial(self._reader.read, most, _FETCH_WAIT_SECONDS))
+        self._flowing = bool(fetches)
+        return fetches
 
     async def _starts(self, names: Collection[TopicPartition]) -> dict[TopicPartition, Partition]:
         member, topics = self._member, self._topics

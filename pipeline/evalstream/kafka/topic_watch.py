@@ -13,6 +13,7 @@ from contextlib import closing
 from functools import partial
 
 from evalstream.kafka.client.cluster import Cluster, TopicFacts
+from evalstream.kafka.client.errors import KafkaFailure
 from evalstream.kafka.client.record import TopicPartition
 from evalstream.kafka.client.threads import ClientThread
 from evalstream.kafka.settings import KafkaConfig
@@ -133,7 +134,14 @@ class TopicWatch:
         if self._cluster is None:
             self._cluster = await self._thread.open(partial(Cluster, self._kafka))
             self._cluster_id = self._cluster.id
-        found = await self._thread.call(partial(self._cluster.describe, self.topics))
+        try:
+            found = await self._thread.call(partial(self._cluster.describe, self.topics))
+        except KafkaFailure as error:
+            if error.code != "refused":
+                raise
+            # This client has logged in before. A connection that is closed while it logs in again,
+            # as when its token expires, looks like a refusal too.
+            raise KafkaFailure("unanswered", error.detail) from None
         if self._changed(found):
             cluster_id = await self._thread.call(self._ask_cluster_id)
             if cluster_id != self._cluster_id:
