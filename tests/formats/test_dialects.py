@@ -144,6 +144,12 @@ def test_a_providers_refusal_is_a_refusal_and_no_runner_answers_in_its_place(log
         (call("Too many requests", status_code=429), "failed_call"),
         (call(None, errorCode="ThrottlingException"), "failed_call"),
         (flat(None, error="timeout"), "failed_call"),
+        (flat("Error code: 429 - {'error': {'message': 'Slow down'}}"), "failed_call"),
+        (flat('{"object": "error", "message": "Too long", "code": 400}'), "failed_call"),
+        ({"messages": TOOL_LOOPS["vercel"][:3], "error": "timeout"}, "failed_call"),
+        (flat("<openai.Stream object at 0x7f00aa>"), "hidden_content"),
+        (flat("<async_generator object Bot.chat at 0x7f00aa>"), "hidden_content"),
+        (flat("[object Promise]"), "hidden_content"),
         (flat('{"error": {"message": "down", "type": "server_error"}}'), "failed_call"),
         (GENERATION | {"level": "ERROR"}, "failed_call"),
         (export(span(gen_ai([user()], "Refunds take"), status={"code": 2})), "failed_call"),
@@ -177,6 +183,21 @@ def test_a_graders_verdict_is_no_failed_call():
     assert said(flat(A, status="failed", error="wrong depot")) == [(Q, A)]
 
 
+def test_a_failed_call_ends_a_session_without_its_turn():
+    log = {"messages": [user(), assistant(), user("And 13?")], "status_code": 500}
+    assert said(log, level="stream_sessions") == [(Q, A)]
+
+
+def test_a_message_on_the_analysis_channel_is_reasoning():
+    log = [user(), assistant(THOUGHT, channel="analysis"), assistant(channel="final")]
+    assert said(log) == [(Q, A)]
+
+
+def test_a_question_may_quote_a_request():
+    question = json.dumps({"messages": [user()]}) + " Why does this give a 400?"
+    assert said({"query": question, "response": A}) == [(question, A)]
+
+
 def test_a_hidden_turn_leaves_the_others_their_ids():
     log = {"id": "c", "messages": [user(), assistant("[REDACTED]"), user(), assistant()]}
     assert [batch.qa_id for batch in one(log).conversation] == ["c#2"]
@@ -192,6 +213,12 @@ def test_a_hidden_turn_leaves_the_others_their_ids():
         (f"Wait.\n<think>{THOUGHT}</think>\n{A}", f"Wait.\n{A}"),
         (f"Wait. <think>{THOUGHT}</think> {A}", f"Wait. {A}"),
         (f"<think>{THOUGHT}", ""),
+        (f"Try ```\nx\n``` first.\n</think>\n{A}", A),
+        (f"It is **12**</think>**{A}**", f"**{A}**"),
+        ('{"a": 1} is wrong.\n</think>\n{"a": 2}', '{"a": 2}'),
+        (f"◁think▷{THOUGHT}◁/think▷{A}", A),
+        (f"<seed:think>{THOUGHT}</seed:think>{A}", A),
+        (f"<|start|>assistant<|channel|>analysis<|channel|>final<|message|>{A}<|return|>", A),
     ],
 )
 @pytest.mark.parametrize("shape", [flat, typed])
@@ -222,6 +249,18 @@ def test_thinking_is_not_the_answer(shape, logged, answer):
         "Models put <think> and </think> around their thoughts.",
         "```\n<think>\nx\n</think>\n```",
         "Her number is [REDACTED].",
+        "<think> tags hold a model's thoughts.",
+        "<think> and </think> go around them.",
+        "Use **<think>** and **</think>** for that.",
+        "Tags (<think>...</think>) are dropped.",
+        "Write to ann@example.com, and split on (</think>) first.",
+        '{"template": "a<think>b</think>c"}',
+        '{"role": "agent", "content": "Handles tickets", "email": "ann@example.com"}',
+        '{"from": "customer", "subject": "Late", "content": "Where is it?"}',
+        '{"role": "customer", "value": 120}',
+        'finish_reason="length" means that it ran out of tokens.',
+        'messages=[{"role": "user", "content": "Hi"}]\nprint(ask(messages))',
+        "Error code: 404 means that it was not found.",
     ],
 )
 @pytest.mark.parametrize("shape", [call, flat, typed, lambda answer: call(assistant(answer))])
@@ -244,6 +283,11 @@ def test_text_that_is_encoded_twice():
         flat(json.dumps(completion())[:-40]),
         flat(repr(ChatCompletion.construct(**completion()))),
         flat(f"content={A!r} additional_kwargs={{}}"),
+        flat(f"content={A!r} response_metadata={{}} id=None"),
+        flat(f"AIMessage(content={A!r})"),
+        flat(f"AgentRunResult(output={A!r})"),
+        flat(repr(json.dumps(completion()).encode())),
+        flat(json.dumps(completion())[:-2] + " and 20 more characters"),
         flat(json.dumps([user("Another question"), assistant()])),
         flat('0:"It is"\n0:" in Leeds."\n'),
         flat("data: It is\n\ndata: in Leeds.\n\n"),
@@ -268,6 +312,7 @@ def test_so_is_a_reply_that_was_logged_as_a_messages_content(content):
 
 def test_an_answer_that_is_an_object():
     assert "--text-format plain" in refusal(flat({"depot": "Leeds"})).detail
+    assert "--text-format plain" in refusal([user(), assistant({"depot": "Leeds"})]).detail
     assert said(flat({"depot": "Leeds"}), text_format="plain") == [(Q, '{"depot": "Leeds"}')]
 
 

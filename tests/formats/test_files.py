@@ -230,3 +230,37 @@ def test_no_pattern_has_the_possessive_group_that_debian_12s_python_mismatches()
     patterns = [each.pattern for each in vars(json_rows).values() if isinstance(each, re.Pattern)]
     assert patterns
     assert [pattern for pattern in patterns if re.search(rb"\)[*+?]\+", pattern)] == []
+
+
+def answers_in(folder, content):
+    return [
+        row.error.code if row.error else row.items[0].batch.assistant
+        for row in read(folder, content)
+    ]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be", "utf-32-be"])
+@pytest.mark.parametrize("answer", ["a\x1b[0m\x0c é", "é"])
+def test_an_encoding_is_found_whatever_a_cell_holds(tmp_path, encoding, answer):
+    assert answers_in(tmp_path, f"question,answer\nQ,{answer}".encode(encoding)) == [answer]
+
+
+def test_half_a_surrogate_pair_leaves_a_file_utf_16(tmp_path):
+    content = "question,answer\nQ,a\nQ,b\ud83d\nQ,c\n".encode("utf-16", "surrogatepass")
+    assert answers_in(tmp_path, content) == ["a", "b\ufffd", "c"]
+
+
+def test_a_late_row_in_another_code_page_is_not_read_as_western(tmp_path):
+    content = "question,answer\nQ,café\n".encode("cp1252") + (b"Q," + b"a" * 999 + b"\n") * 70
+    found = answers_in(tmp_path, content + "Q,Привет\n".encode("cp1251"))
+    assert (found[0], found[-1]) == ("café", "not_utf8")
+
+
+def test_a_doubled_return_leaves_the_other_line_endings(tmp_path):
+    assert answers_in(tmp_path, 'question,answer\rQ,"a\r\r\nb"\rR,c\r') == ["a\nb", "c"]
+
+
+def test_western_text_may_have_many_accents(tmp_path):
+    answer = "Été à Noël, déjà créé, où ça ? À côté."
+    content = "question,answer\n" + f'"{answer}","{answer}"\n' * 300
+    assert set(answers_in(tmp_path, content.encode("cp1252"))) == {answer}

@@ -46,6 +46,20 @@ def test_a_second_answer_replaces_the_first_but_not_in_silence(tmp_path, caplog)
     assert "in.txt:2 has the id and question" in caplog.text
 
 
+def test_nor_does_it_under_an_id_with_a_suffix(tmp_path, caplog):
+    read(tmp_path, lines(*({"id": "1", "query": q, "response": a} for q, a in ("pa", "qa", "qb"))))
+    assert "in.txt:3 has the id and question" in caplog.text
+
+
+def test_the_same_words_in_another_conversation_are_another_question(tmp_path):
+    calls = (
+        {"id": "1", "messages": [user(query), assistant(), user("Yes.")], "response": "Done."}
+        for query in "abca"
+    )
+    ids = [ids for _, ids in outline(read(tmp_path, lines(*calls)))]
+    assert (len(set(ids)), ids[0], ids[3]) == (3, "1", "1")
+
+
 def test_a_stream_keeps_its_ids_and_warns_once(caplog):
     decoder = Decoder(ReadOptions(), SizeLimits())
     turns = [decoder.decode({"id": "secret", "query": q}, origin=f"t:0:{q}")[0] for q in "123"]

@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 from pydantic import ValidationError
 
@@ -43,6 +45,24 @@ def test_its_failures_cost_one_message():
         refusal(b"endless", format=MINE, limits=SizeLimits(session_turns=3)).code
         == "too_many_turns"
     )
+
+
+@pytest.mark.parametrize(
+    ("raised", "code"),
+    [
+        (SystemExit(1), "format_failed"),
+        (asyncio.CancelledError(), "format_failed"),
+        (UnreadableError("No arrow in ann@example.com", "See the code."), "format_failed"),
+        (UnreadableError(404, KeyError()), "404"),
+    ],
+)
+def test_whatever_it_raises_makes_a_dead_letter_that_can_be_written(raised, code):
+    class Raises(Format):
+        def read(self, message):
+            raise raised
+
+    error = refusal(b"x", format=Raises())
+    assert (error.code, type(error.detail)) == (code, str)
 
 
 @pytest.mark.parametrize("given", [MINE, Arrows, Arrows()])

@@ -1,7 +1,9 @@
 """From one message, however it came, to its turns and sessions."""
 
+import asyncio
 import importlib
 import itertools
+import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, Protocol, cast
@@ -23,6 +25,8 @@ from evalstream.formats.values import kind_of
 from evalstream.formats.where import Where
 from evalstream.model.conversation import Dataset, Item, StreamedBatch
 from evalstream.model.stored import Headers
+
+_CODE = re.compile(r"[\w.-]{1,64}", re.ASCII)
 
 _Part = tuple[str, Callable[[], list[Item]]]
 """What errors call one part of a message, and how to read it."""
@@ -117,9 +121,13 @@ class Decoder:
             given = own.read(data)
             is_one = isinstance(given, Mapping | StreamedBatch | Dataset)
             found: list[Any] = [given] if is_one else [*itertools.islice(given or (), most + 1)]
-        except UnreadableError:
-            raise
-        except Exception as error:
+        except UnreadableError as error:
+            # The code becomes a label and a header, and the detail a header.
+            if _CODE.fullmatch(code := str(error.code)):
+                raise UnreadableError(code, str(error.detail), str(error.quote)) from None
+            detail = f"{type(own).__name__}.read() raised UnreadableError with no word as its code."
+            raise UnreadableError("format_failed", detail, code) from None
+        except (Exception, asyncio.CancelledError, SystemExit) as error:
             detail = f"{type(own).__name__}.read() failed with {type(error).__name__}."
             raise UnreadableError("format_failed", detail, str(error)) from None
         check_turns(len(found), most)

@@ -65,15 +65,17 @@ class FileIds(Ids):
             self._warn(origin, _RENAMED)
             if isinstance(item, Dataset) and (stem := _stem(item)):
                 _rename_session(item, stem)
-                continue
-            for batch in taken:
-                if isinstance(item, LoneTurn):
-                    item.metadata.session_id += _suffix([batch])
-                batch.qa_id += _suffix([batch])
+            else:
+                for batch in taken:
+                    if isinstance(item, LoneTurn):
+                        item.metadata.session_id += _suffix([batch])
+                    batch.qa_id += _suffix([batch])
+            for batch in taken:  # A new id can be answered twice too.
+                self._is_taken(item, batch, origin)
 
     def _is_taken(self, item: Item, batch: Batch, origin: str) -> bool:
         key = _key(item, batch)
-        asked, answer = hash(batch.query) % _HALF, hash(batch.assistant) % _HALF
+        asked, answer = hash(_question(batch)) % _HALF, hash(batch.assistant) % _HALF
         both = asked * _HALF + answer
         look_up = self._seen.setdefault if len(self._seen) < _MOST_IN_FILES else self._seen.get
         if (first := look_up(key, both)) == both:
@@ -88,6 +90,13 @@ class FileIds(Ids):
 def _key(item: Item, batch: Batch) -> int:
     session = item.metadata if isinstance(item, StreamedBatch) else item
     return hash((batch.qa_id, session.session_id, session.assistant_id))
+
+
+def _question(batch: Batch) -> str:
+    """With what led up to it, since "Yes" asks something else in each conversation."""
+    if not batch.history:
+        return batch.query
+    return "\n".join([*(message["content"] for message in batch.history), batch.query])
 
 
 def _stem(session: Dataset) -> str | None:
@@ -106,4 +115,4 @@ def _rename_session(session: Dataset, stem: str) -> None:
 
 
 def _suffix(batches: list[Batch]) -> str:
-    return "~" + short_hash([batch.query for batch in batches], digits=12)
+    return "~" + short_hash([_question(batch) for batch in batches], digits=12)

@@ -3,6 +3,7 @@
 import codecs
 import io
 import itertools
+import json
 import logging
 import re
 from collections.abc import Iterable, Iterator
@@ -14,11 +15,11 @@ from evalstream.model.text import one_line
 
 log = logging.getLogger(__name__)
 
-_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
 _MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _FILLER = re.compile(rb"```\w*|\x1a")
-# The library takes Polish or Russian among English rows for Windows-1252, so this overrules it:
-# Western text has few accents in a row, and no symbols in its words.
+# Western text has few accents in a row, and no symbols in its words. charset-normalizer can't do
+# this job: it takes Polish or Russian among English rows for Windows-1252, and refuses French
+# that has many accents.
 _NOT_WESTERN = re.compile(
     r"[À-ÖØ-öø-ÿ]{4}|[^\x00-\x7f]{7}|[ÿþÞƒˆ˜¨¯¸¤¦¬]"
     r"|[a-zA-Z][†‡‰‹›¡¢£¥§©ª«±²³µ¶¹º¼½¾¿÷ŠŽŸŒ][a-z]|[a-z][ŠŽŸŒÐÕ]"
@@ -37,15 +38,16 @@ class Piece(NamedTuple):
 
 def as_utf8(name: str, chunks: Iterator[bytes], encoding: str | None) -> Iterator[bytes]:
     """Bytes that mean nothing in the encoding pass through, and spoil only their own row."""
-    is_guess = encoding is None
+    is_guess, is_last = encoding is None, False
     # The first accent may come anywhere, so the choice waits for it.
     for chunk in chunks if is_guess else ():
         if chunk.isascii() and 0 not in chunk[:8]:
             yield chunk
             continue
         if chunk[:-3].isascii() and chunk[-1] != ord("\n"):
-            chunk += next(chunks, b"")  # Its one letter may be cut in two.
-        encoding, chunks = _encoding_of(chunk), itertools.chain([chunk], chunks)
+            more = next(chunks, b"")  # Its one letter may be cut in two.
+            chunk, is_last = chunk + more, not more
+        encoding, chunks = _encoding_of(chunk, is_last), itertools.chain([chunk], chunks)
         break
     if encoding is None:
         yield from chunks
@@ -59,45 +61,41 @@ def as_utf8(name: str, chunks: Iterator[bytes], encoding: str | None) -> Iterato
             yield text.encode("utf-8", errors)
 
 
-def _encoding_of(sample: bytes) -> str | None:
+def _encoding_of(sample: bytes, is_last: bool) -> str | None:
     """None for UTF-8, which a damaged byte doesn't make anything else, and for what is unknown."""
-    if 0 in sample[:8] or (sample.startswith(_MARKS) and 0 in sample):
-        # It is cut after a zero byte's character, which is never half of a surrogate pair.
-        sample = sample[: len(sample) // 4 * 4]
-        while len(sample) > 4 and 0 not in sample[-2:]:
-            sample = sample[:-4]
-        candidates = _WIDE
-    else:
-        as_text = codecs.getincrementaldecoder("utf-8")("replace").decode(sample)
-        damaged = as_text.count("\ufffd") - sample.count("\ufffd".encode())
-        if not damaged or len(re.findall("[^\0-\x7f\ufffd]", as_text)) > damaged:
-            return None
-        if _NOT_WESTERN.search(sample.decode("cp1252", "replace")):
-            return None
-        candidates = ["cp1252"]
-    import charset_normalizer
-
-    best = charset_normalizer.from_bytes(sample, cp_isolation=candidates, threshold=1).best()
-    return best.encoding if best else None
+    if 1 < sample[:8].count(0) < 8 or (sample.startswith(_MARKS) and 0 in sample):
+        # It goes by the mark or the first zero bytes, so nothing later in the file can sway it.
+        wide = json.detect_encoding(sample)
+        return None if wide.startswith("utf-8") else wide
+    as_text = codecs.getincrementaldecoder("utf-8")("replace").decode(sample, is_last)
+    damaged = as_text.count("\ufffd") - sample.count("\ufffd".encode())
+    if not damaged or len(re.findall("[^\0-\x7f\ufffd]", as_text)) > damaged:
+        return None
+    is_other = 0 in sample or _NOT_WESTERN.search(sample.decode("cp1252", "replace"))
+    return None if is_other else "cp1252"
 
 
 def _from_western(line: bytes) -> bytes:
-    """A log that two programs wrote to may have rows in UTF-8 as well."""
+    """A log that several programs wrote to may have rows in UTF-8, or in another code page."""
     try:
         line.decode()
     except UnicodeDecodeError:
-        return line.decode("cp1252", "surrogateescape").encode("utf-8", "surrogateescape")
+        text = line.decode("cp1252", "surrogateescape")
+        return line if _NOT_WESTERN.search(text) else text.encode("utf-8", "surrogateescape")
     return line
 
 
 def with_line_feeds(chunks: Iterable[bytes]) -> Iterator[bytes]:
     ends = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("latin-1")(), translate=True)
-    is_doubled = False
+    held = b""
     for chunk in chunks:
-        # Python's csv module ends rows so on Windows, unless the file is opened with newline="".
-        is_doubled = is_doubled or b"\r\r\n" in chunk
-        yield ends.decode(chunk.replace(b"\r", b"") if is_doubled else chunk).encode("latin-1")
-    yield ends.decode(b"", final=True).encode()
+        # Python's csv module ends rows with \r\r\n on Windows, unless it is told newline="".
+        # Returns at the end of a chunk may be the start of that.
+        chunk = (held + chunk).replace(b"\r\r\n", b"\r\n")
+        end = max(len(chunk.rstrip(b"\r")), len(chunk) - 2)
+        held = chunk[end:]
+        yield ends.decode(chunk[:end]).encode("latin-1")
+    yield ends.decode(held, final=True).encode()
 
 
 def is_filler(line: bytes) -> bool:

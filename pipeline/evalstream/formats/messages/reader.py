@@ -154,7 +154,7 @@ class Reader:
         # Vercel's UI messages have both, and only the parts have the calls.
         key = "parts" if fields.get("parts") else next((k for k in CONTENT_KEYS if k in fields), "")
         content = fields.get(key)
-        if role == "reasoning":
+        if role == "reasoning" or (role == "assistant" and fields.get("channel") == "analysis"):
             return Message("assistant")
         if role == "tool_call":
             return Message("assistant", calls=[self.call(content)])
@@ -245,13 +245,13 @@ class Reader:
         if "parts" in fields and fields.keys() <= {"parts", "contenttype"}:
             return self._pieces(message, fields["parts"], place)
         name = part.get("type") or next((key for key in part if part[key] is not None), None)
-        if (
-            self.text_format == "plain"
-            and name not in list(self._ignored)
-            and not place.endswith("]")
-        ):
-            return [as_json(part)]
-        self.ignore_or_refuse(name, f"{place} is a part that evalstream doesn't know.", part)
+        problem = f"{place} is a part that evalstream doesn't know."
+        # An object that is a message's whole content may be an answer in JSON.
+        if not place.endswith("]") and name not in list(self._ignored):
+            if self.text_format == "plain":
+                return [as_json(part)]
+            problem += f" {PLAIN_ADVICE}"
+        self.ignore_or_refuse(name, problem, part)
         return []
 
     def _result_text(self, result: Any) -> str:

@@ -14,7 +14,7 @@ from evalstream.formats.messages.ollama import Ollama
 from evalstream.formats.messages.openai_chat import OpenAIChat
 from evalstream.formats.messages.openai_responses import OpenAIResponses
 from evalstream.formats.messages.parts import UNKNOWN, Part, Stream
-from evalstream.formats.messages.spelling import Fields, fields_of, kind_of
+from evalstream.formats.messages.spelling import Fields, fields_of, first, kind_of, other_keys
 from evalstream.formats.messages.vercel import Vercel
 
 # The first to know a value reads it. Gemini marks a text as a thought, so it goes before those
@@ -40,6 +40,8 @@ _ROLE_NAMES = {
     "reasoning": "thinking reasoning",
 }
 ROLES = {name: role for role, names in _ROLE_NAMES.items() for name in names.split()}
+# No API writes these, and they are common in an application's own data.
+_EVERYDAY_ROLES = ("customer", "agent", "bot", "chatbot", "developer", "observation")
 SPEAKERS = ("system", "user", "assistant")
 CONTENT_KEYS = ("content", "parts", "value", "text", "contents", "blocks", "message")
 # A message that needs rewriting has one of these.
@@ -105,6 +107,15 @@ def is_whole_message(value: Any) -> bool:
     fields = message_fields(value)
     has_content = not fields.keys().isdisjoint((*CONTENT_KEYS[:3], "toolcalls", "refusal"))
     return role_of(fields) is not None and (has_content or value.get("content", 0) is None)
+
+
+def is_namesake(value: Any) -> bool:
+    """Whether an object only shares words with a message, as a record of a customer does."""
+    fields = fields_of(value)
+    if str(role_name(fields)).lower() not in _EVERYDAY_ROLES or "parts" in fields:
+        return False
+    others = other_keys(fields) - {*CONTENT_KEYS, "sender", "speaker", "author"}
+    return bool(others) or isinstance(first(fields, *CONTENT_KEYS), int | float)
 
 
 def is_message_list(value: Any) -> bool:

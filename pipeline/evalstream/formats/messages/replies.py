@@ -14,11 +14,12 @@ from evalstream.formats.messages.recognising import (
     holds_parts,
     inside_reply,
     is_message,
+    is_namesake,
     is_stream,
     is_whole_message,
 )
 from evalstream.formats.messages.spelling import Fields, fields_of, first, kind_of, says_more
-from evalstream.formats.messages.texts import STARTS_AS_STREAM, looks_like_messages
+from evalstream.formats.messages.texts import STARTS_AS_STREAM, is_sdk_error, looks_like_messages
 from evalstream.formats.names import how_to_map
 from evalstream.formats.values import as_json, is_missing, quote
 
@@ -64,6 +65,8 @@ def is_whole_reply(value: Any) -> bool:
 
 
 def _is_api_error(reply: Fields) -> bool:
+    if reply.get("object") == "error":  # vLLM and Mistral put nothing around it.
+        return "message" in reply
     error = fields_of(reply.get("error"))
     is_bare = reply.keys() <= {"error", "type", "requestid", "userid"}
     return (
@@ -118,8 +121,13 @@ class _Opening:
     def text(self, text: str, encoded: bool) -> None:
         if self._reader.text_format == "plain":
             return self._say(text)
-        # A model may well be asked for one object with a `type` and a text.
-        if is_reply(inner := opened(text)) and not (type(inner) is dict and holds_parts(inner)):
+        if is_sdk_error(text):
+            return self.notes.fail(text)
+        inner = opened(text)
+        # A model may well be asked for one object with a `type` and a text, or about a customer.
+        if is_reply(inner) and not (
+            type(inner) is dict and (holds_parts(inner) or is_namesake(inner))
+        ):
             return self.value(inner)
         if (inner := decoded(text, encoded)) is not text:
             return self.text(inner, False) if isinstance(inner, str) else None
@@ -218,6 +226,9 @@ class _Opening:
         self._layers += "body" not in fields
 
     def _has_failed(self, fields: Fields) -> bool:
+        if fields.get("object") == "error":
+            self.notes.fail(fields)
+            return True
         if key := failure_in(fields, has_answer=False):
             self.notes.fail(fields.get("error") or fields.get("body") or key)
         is_unfinished = fields.get("status") in ("queued", "in_progress") and "output" in fields

@@ -48,6 +48,10 @@ def first_object(value: Any) -> Fields:
     return fields_of(value[0]) if isinstance(value, list) and value else {}
 
 
+def other_keys(fields: Fields) -> set[str]:
+    return fields.keys() - _BOOKKEEPING
+
+
 def says_more(fields: Fields) -> bool:
     """Whether an object with no content that we know has something that could be content."""
     return any(

@@ -2,24 +2,37 @@
 
 import re
 
-# What tracers and gateways write in place of content that they hide or drop.
+from evalstream.formats.embedded import opened
+
+# What tracers and gateways write in place of content that they hide or drop, and what a program
+# logs when it prints a stream or a promise without waiting for it.
 _PLACEHOLDER = re.compile(
-    r"\s*(?:__REDACTED__|REDACTED|redacted-by-litellm|\[object Object\]"
+    r"\s*(?:__REDACTED__|REDACTED|redacted-by-litellm|\[object [A-Z]\w+\]"
+    r"|<(?:[\w.]+ object|\w+ object [\w.<>]+) at 0x[0-9a-fA-F]+>"
     r"|(?i:[<\[](?:content )?(?:redacted|omitted|masked|hidden|filtered)[>\]])"
     r"|<fully masked due to failed mask function>|<truncated due to size exceeding limit>)\s*"
 )
-_TAGS = "think|thinking|thought|reasoning"
-# Each opening of a model's thinking, and its close. The third is how Open WebUI stores it, and
-# the fourth is gpt-oss's own format.
+_TAGS = "think|thinking|thought|reasoning|seed:think"
+# In a sentence about a tag, the tag starts a phrase in brackets or in bold, or is the subject.
+_NOT_SET_OFF = r"(?<! [(\[*])(?<! \*\*)"
+_NOT_SUBJECT = r"(?! (?:tags?|tokens?|blocks?|and|is) )"
+# Each opening of a model's thinking, and its close. After the usual tags come Mistral's, Kimi's,
+# Open WebUI's and gpt-oss's.
 _THINKING = (
-    (re.compile(rf"\s*<(?i:{_TAGS})>"), re.compile(rf"</(?i:{_TAGS})>")),
+    (re.compile(rf"\s*<(?i:{_TAGS})>{_NOT_SUBJECT}"), re.compile(rf"</(?i:{_TAGS})>")),
     (re.compile(r"\s*\[THINK\]"), re.compile(r"\[/THINK\]")),
+    (re.compile(r"\s*◁think▷"), re.compile("◁/think▷")),
     (re.compile(r'\s*<details type="(?:reasoning|tool_calls)"'), re.compile("</details>")),
-    (re.compile(r"\s*<\|channel\|>analysis"), re.compile(r"<\|channel\|>final<\|message\|>")),
+    (
+        re.compile(r"\s*(?:<\|start\|>assistant)?<\|channel\|>analysis"),
+        re.compile(r"<\|channel\|>final<\|message\|>"),
+    ),
 )
 # In a sentence about the tag, a space or a quote comes before it and more words after it.
-_LONE_CLOSE = re.compile(r"""(?<![ `'"])</think>|</think>(?=[ \t]*\n)""")
-_LATER_THINKING = re.compile(r"""(?:(?<![ `'"])|(?<=[.!?] ))<think>.*?</think>\s*""", re.DOTALL)
+_LONE_CLOSE = re.compile(rf"""(?<![ `'"]){_NOT_SET_OFF}</think>|</think>(?=[ \t]*\n)""")
+_LATER_THINKING = re.compile(
+    rf"""(?:(?<![ `'"])|(?<=[.!?] )){_NOT_SET_OFF}<think>{_NOT_SUBJECT}.*?</think>\s*""", re.DOTALL
+)
 _MOST_TAGS = 50
 
 STARTS_AS_STREAM = re.compile(r"\s*+(?::.*+\s++)?(?:(?:event|id): ?\S++\s++){0,2}data: ?\{")
@@ -28,7 +41,7 @@ _OTHER_STREAM = re.compile(r'data:.*+\n\s*+data:|data: ?\[DONE\]|(?:0:"|f:\{").*
 _ONE_BARE_PART = re.compile(r'\[\{"text": ?"(?>(?:[^"\\]++|\\.)*)"\}\]')
 # How Python prints an SDK's object: `Name(field=…)`, or `field=… field=…`.
 _PRINTED = r"\[?\w+\(\s*\w+=|\w+=\S"
-_STARTS_AS_DUMP = re.compile(rf"""\s*(?:["\\]*[\[{{][\s\[{{\\]*["']|{_PRINTED})""")
+_STARTS_AS_DUMP = re.compile(rf"""\s*(?:(?:b')?["\\]*[\[{{][\s\[{{\\]*["']|{_PRINTED})""")
 _IS = r"""\\*["']?\s*[:=]\s*\\*["']"""
 _HAS_ROLE = re.compile(rf"\brole{_IS}(?:assistant|model|user|system|ai|human|tool)\b")
 _HAS_CONTENT = re.compile(r"""\b(?:content|parts|text|tool_calls)\\*["']?\s*[:=]""")
@@ -42,15 +55,26 @@ _OF_AN_API = re.compile(
     r"""|\b(?:choices|candidates)\\*["']:\s*\[\s*\{\s*\\*["'](?:index|message|delta|content)\\*["']:"""
     r"""\s*(?:0|\{)|\bparts\\*["']:\s*\[\s*\{\s*\\*["']text\b|\badditional_kwargs\b"""
     rf"|\btype{_IS}(?:response\.|constructor\b|message_start\b|(?:text|reasoning)-delta\b)"
+    r"|\b(?:response|usage)_metadata=|^\[?(?:AIMessage\w*|\w*RunResult)\(\w+='"
     r"|\bTextBlock\(|\boutput(?:BodyJson|Text)\b|\bcontentBlockDelta\b"
 )
+# A string, which may be cut short; a bracket; a stray backslash; a word, or a new line of code.
+_DUMP_TOKEN = re.compile(
+    r"""(?s:"(?:[^"\\]++|\\.)*+"?|'(?:[^'\\]++|\\.)*+'?)|(?P<open>[\[{(<])|(?P<close>[\]})>])"""
+    r"|(?P<escape>\\)|(?P<word>\n[a-z#]|\s[^\W\d]\w*+(?![=(]))"
+)
+# How the SDKs of OpenAI and Anthropic word an exception, which programs log as the answer.
+_SDK_ERROR = r"Error code: [45]\d\d - \{"
+is_sdk_error = re.compile(_SDK_ERROR).match
 # Every reply that a dialect knows has a key that starts with one of these.
 _KEY_OF_A_REPLY = re.compile(
     r"""["'](?i:role|from|type|kind|part|sender|speaker|author|choices|candidates|finish|stop"""
     r"|prompt|output|generation|done|error|message|tool|function|content|object|lc|additional)"
 )
-_FIRST_OF_MORE = frozenset(' \t\r\n{["<_:deiRr0f')
-_may_be_more = re.compile(rf'[\s{{\["<_:]|data:|event:|id:|[0f]:|REDA|redacted-|{_PRINTED}').match
+_FIRST_OF_MORE = frozenset(' \t\r\n{["<_:deiRr0fbE◁')
+_may_be_more = re.compile(
+    rf"""[\s{{\["<_:◁]|data:|event:|id:|[0f]:|b'|REDA|redacted-|{_SDK_ERROR}|{_PRINTED}"""
+).match
 
 
 def is_plain(text: object) -> bool:
@@ -65,7 +89,9 @@ def is_plain(text: object) -> bool:
 
 def is_own_json(answer: object) -> bool:
     """A quick test that most structured answers pass, which spares them every dialect's look."""
-    return type(answer) is str and answer.startswith("{") and not _KEY_OF_A_REPLY.search(answer)
+    if type(answer) is not str or not answer.startswith("{") or _KEY_OF_A_REPLY.search(answer):
+        return False
+    return "<" not in answer or "</think>" not in answer
 
 
 def may_be_opened(text: str) -> bool:
@@ -74,7 +100,7 @@ def may_be_opened(text: str) -> bool:
 
 
 def is_placeholder(text: str) -> bool:
-    return len(text) < 60 and _PLACEHOLDER.fullmatch(text) is not None
+    return len(text) < 120 and _PLACEHOLDER.fullmatch(text) is not None
 
 
 def looks_like_messages(text: str) -> bool:
@@ -83,27 +109,44 @@ def looks_like_messages(text: str) -> bool:
         return True
     if not _STARTS_AS_DUMP.match(text):
         return False
-    return bool(_OF_AN_API.search(text) or (_HAS_ROLE.search(text) and _HAS_CONTENT.search(text)))
+    has_signs = _OF_AN_API.search(text) or (_HAS_ROLE.search(text) and _HAS_CONTENT.search(text))
+    return bool(has_signs) and not _goes_on_in_words(text)
 
 
 def looks_like_reply(text: str) -> bool:
     """Stricter: it has what only an API writes around a message."""
-    return bool(_STARTS_AS_DUMP.match(text) and _OF_A_WHOLE_REPLY.search(text))
+    has_signs = _STARTS_AS_DUMP.match(text) and _OF_A_WHOLE_REPLY.search(text)
+    return bool(has_signs) and not _goes_on_in_words(text)
+
+
+def _goes_on_in_words(text: str) -> bool:
+    """A dump has no words outside its brackets and strings. Someone who quotes one has."""
+    depth = 0
+    for token in _DUMP_TOKEN.finditer(text.strip()):
+        if token.lastgroup == "escape":  # It was encoded again, so its strings can't be told.
+            return False
+        if token.lastgroup == "word" and depth == 0:
+            return True
+        depth += (token.lastgroup == "open") - (token.lastgroup == "close")
+    return False
 
 
 def without_thinking(text: str) -> str:
     """Thinking that is never closed ran out of tokens, and leaves no answer."""
-    if "<" not in text and "[THINK]" not in text:
+    if "<" not in text and "[THINK]" not in text and "◁" not in text:
+        return text
+    if opened(text) is not text:  # A tag inside an answer's JSON is a part of its data.
         return text
     for _ in range(_MOST_TAGS):
         close = next((close for opening, close in _THINKING if opening.match(text)), None)
         if close is None:
             break
         end = close.search(text)
-        text = text[end.end() :].lstrip() if end else ""
+        text = text[end.end() :].lstrip().removesuffix("<|return|>") if end else ""
     # Some chat templates put the opening tag in the prompt, so the answer has only the close.
     end = _LONE_CLOSE.search(text)
-    if end and not any(sign in text[: end.start()] for sign in ("<think>", "```")):
+    before = text[: end.start()] if end else ""
+    if end and "<think>" not in before and before.count("```") % 2 == 0:
         text = text[end.end() :].lstrip()
     if "```" not in text and 0 < text.count("<think>") < _MOST_TAGS:
         text = _LATER_THINKING.sub("", text)

@@ -15,6 +15,7 @@ from evalstream.formats.messages.exchanges import (
     with_reply,
 )
 from evalstream.formats.messages.notes import NOTED_KEYS, CallNotes
+from evalstream.formats.messages.parts import Message
 from evalstream.formats.messages.recognising import inside_reply, is_message
 from evalstream.formats.messages.replies import read_reply
 from evalstream.formats.messages.requests import MESSAGE_KEYS, SYSTEM_KEYS, Request, find_request
@@ -80,6 +81,8 @@ def read_call(
             build.check_unanswered(fields)
     place = build.options.fields.get("response") or "response"
     reply = read_reply(build.reader, response, place, encoded=encoded, from_model=True)
+    if response is None and asked and asked[-1].role != "assistant":
+        reply = _failure(fields, build)
     sure = encoded or not isinstance(response, str)
     exchanges = Exchanges(with_reply(asked, reply, sure=sure))
     if not exchanges:
@@ -98,6 +101,15 @@ def read_call(
             del turn["history"]
         return [build.turn(fields | turn, is_read="query" not in build.mapped)]
     return [build.session(fields | exchanges.shared(), exchanges.all(), is_read=True)]
+
+
+def _failure(fields: Record, build: Builder) -> list[Message]:
+    """Stands for the reply of a call that failed, so that only the last turn is left out."""
+    try:
+        build.check_call(fields, has_answer=False)
+    except FilteredError:
+        return [Message("assistant", notes=CallNotes(failed=True))]
+    return []
 
 
 def _find(record: Record) -> tuple[str | None, Request] | None:
