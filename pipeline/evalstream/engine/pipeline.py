@@ -98,7 +98,7 @@ class Pipeline:
                 continue
             if not isinstance(item, StreamedBatch):
                 await self._start_whole(claim, session, _known_scores(delivery.known, session))
-            elif _is_bare_end_marker(item.batch):
+            elif item.batch.end_of_session and _is_bare(item.batch):
                 if ended := self._gatherer.end(session, delivery.partition):
                     self._start_closed(claim, ended)
             elif (self._gathers_always or options.session_idle) and _has_session(item):
@@ -444,8 +444,8 @@ def _older(event_time: datetime | None, max_age: float) -> bool:
     return event_time is not None and time.time() - event_time.timestamp() > max_age
 
 
-def _is_bare_end_marker(batch: Batch) -> bool:
-    return batch.end_of_session and not batch.query and not batch.assistant
+def _is_bare(batch: Batch) -> bool:
+    return not batch.query and not batch.assistant
 
 
 def _has_session(item: Item) -> bool:

@@ -21,25 +21,25 @@ def id_of_session(session: SessionWork) -> str:
 
 
 def turn_result(session: SessionWork, work: TurnWork) -> Result:
-    metadata, batch = session.metadata, work.batch
+    metadata, batch = session.metadata.__dict__, work.batch.__dict__  # Quicker, as in `Turn.of`.
     fields = {
         "schema_version": 1,
-        "id": id_of("turn", session, batch.qa_id),
+        "id": id_of("turn", session, batch["qa_id"]),
         "kind": "turn",
-        "session_id": metadata.session_id,
-        "assistant_id": metadata.assistant_id,
-        "qa_id": batch.qa_id,
+        "session_id": metadata["session_id"],
+        "assistant_id": metadata["assistant_id"],
+        "qa_id": batch["qa_id"],
         "shadow_of": session.shadow_of,
-        "query": batch.query,
-        "assistant": batch.assistant,
+        "query": batch["query"],
+        "assistant": batch["assistant"],
         "context": None,
-        "language": metadata.language,
-        "trace_id": batch.trace_id,
-        "span_id": batch.span_id,
-        "attributes": batch.attributes.copy(),
+        "language": metadata["language"],
+        "trace_id": batch["trace_id"],
+        "span_id": batch["span_id"],
+        "attributes": batch["attributes"].copy(),
         "scores": work.scores.copy(),
         "runner": work.runner_call,
-        "model_call": batch.model_call,
+        "model_call": batch["model_call"],
         "session": None,
         "clipped": False,
         "source": work.origin,

@@ -9,7 +9,7 @@ from evalstream.formats.decoder import Decoder
 from evalstream.formats.filtered import reason_for
 from evalstream.formats.settings import SizeLimits
 from evalstream.kafka.client.record import KafkaRecord
-from evalstream.model.conversation import Dataset, Item, IterationLevel, LoneTurn
+from evalstream.model.conversation import Dataset, Item, IterationLevel, LoneTurn, StreamedBatch
 from evalstream.model.result import RecordSource, unchecked
 from evalstream.model.work import Delivery
 
@@ -30,6 +30,8 @@ class Input:
     def __init__(self, config: InputConfig, limits: SizeLimits) -> None:
         self.config = config
         self._decoder = Decoder(config, limits)
+        whole = config.level not in (None, IterationLevel.STREAM_BATCHES)
+        self._usual_item = Dataset if whole else StreamedBatch
         self._skipped = skipped_places(config)
         self._keys: OrderedDict[str, bytes | None] | None = None
         if config.session_idle is not None:
@@ -41,17 +43,11 @@ class Input:
     def read_value(self, record: KafkaRecord, value: object) -> Delivery:
         """`value` stands in for the record's own."""
         topic, partition, sent = record.topic, record.partition, record.timestamp_ms
-        delivery = Delivery(
-            [],
-            record,
-            origin=unchecked(
-                RecordSource, {"topic": topic, "partition": partition, "offset": record.offset}
-            ),
-            timestamp=sent / 1000 if 0 < sent < _YEAR_9999 else None,
-            size=len(record.value or b""),
-            options=self.config,
-            partition=(topic, partition),
-        )
+        offset, size = record.offset, len(record.value or b"")
+        origin = unchecked(RecordSource, {"topic": topic, "partition": partition, "offset": offset})
+        time = sent / 1000 if 0 < sent < _YEAR_9999 else None
+        # In the fields' order, since keywords would double the cost.
+        delivery = Delivery([], record, None, origin, time, size, self.config, (topic, partition))
         try:
             if self._skipped and record.place in self._skipped:
                 raise skip_error()
@@ -59,7 +55,8 @@ class Input:
                 value, origin=record.place, key=record.key, headers=record.header_pairs
             )
             for item in items:
-                self._check_level(item)
+                if type(item) is not self._usual_item:
+                    self._check_level(item)
                 if self._keys is not None:
                     self._check_key(item, record.key, self._keys)
             delivery.items = items

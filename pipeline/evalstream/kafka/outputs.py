@@ -30,12 +30,13 @@ class Outputs(Sink):
         self._config = config
         self._producer = producer
         self._on_retry, self._on_set_aside = on_retry, on_set_aside
+        self._results, self._keys_by_id = config.results, config.key == "id"
+        self._shrink = shrink_result if on_set_aside is None else self._shrink_or_set_aside
 
     def write(self, result: Result) -> asyncio.Future[None]:
-        key = result.id if self._config.key == "id" else result.session_id[:256]
-        shrink = shrink_result if self._on_set_aside is None else self._shrink_or_set_aside
+        key = result.id if self._keys_by_id else result.session_id[:256]
         return self._producer.send(
-            Write(self._config.results, key.encode(errors="replace"), encode(result), shrink)
+            Write(self._results, key.encode("utf-8", "replace"), encode(result), self._shrink)
         )
 
     def retry(self, record: Retry) -> asyncio.Future[None]:

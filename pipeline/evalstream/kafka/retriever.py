@@ -30,7 +30,7 @@ log = logging.getLogger("evalstream")
 _COMMIT_SECONDS = 0.5
 # Tells these commits from those of a 0.1 script, which left some partitions with none.
 _COMMIT_NOTE = "KafkaRetriever"
-_RECORDS_A_TURN = 16
+_RECORDS_A_TURN = 32
 
 
 class TopicMessage(NamedTuple):

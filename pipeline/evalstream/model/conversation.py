@@ -1,10 +1,19 @@
 """What is evaluated, in Fair Forge's data model."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, FiniteFloat
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    ValidationError,
+    field_validator,
+)
 from typing_extensions import TypedDict
 
 Attributes = dict[str, str | bool | int | FiniteFloat]
@@ -69,6 +78,15 @@ class Batch(BaseModel):
     event_time: AwareTime | None = None
     end_of_session: bool = False
     model_call: ModelCall | None = Field(default=None, exclude_if=lambda call: call is None)
+
+    @field_validator("model_call", mode="wrap")
+    @classmethod
+    def _unless_the_senders_own(cls, value: Any, read: Callable[[Any], Any]) -> Any:
+        """Release 0.1 let a message use this name for anything, and those must still be read."""
+        try:
+            return read(value)
+        except ValidationError:
+            return None
 
 
 class SessionMetadata(BaseModel):

@@ -34,10 +34,11 @@ def footprint(value: Any) -> int:
 
 def of_batch(batch: Batch) -> int:
     """Of what varies from one turn to the next. It is worked out for every message."""
-    size = batch.query.__sizeof__() + batch.assistant.__sizeof__() + len(batch.qa_id)
-    for part in _optional_parts(batch.__dict__):
-        if part:
-            size += footprint(part)
+    fields = batch.__dict__
+    size: int = fields["query"].__sizeof__() + fields["assistant"].__sizeof__()
+    size += len(fields["qa_id"])
+    if any(parts := _optional_parts(fields)):
+        size += sum(map(footprint, filter(None, parts)))
     return size + footprint(extra) if (extra := batch.__pydantic_extra__) else size
 
 

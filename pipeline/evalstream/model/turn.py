@@ -39,28 +39,30 @@ class Turn:
         cls, metadata: SessionMetadata, batch: Batch, history: list[ChatMessage] | None = None
     ) -> "Turn":
         """`history` is what was gathered of the session; the message's own wins."""
-        context = metadata.context if batch.context is None else batch.context
+        # A pydantic model's attributes take three times as long to read as a dict's entries.
+        session, own = metadata.__dict__, batch.__dict__
+        context = session["context"] if own["context"] is None else own["context"]
         # In the fields' order: by keyword, this call costs three times as much.
         return cls(
-            batch.query,
-            batch.assistant,
-            metadata.session_id,
-            metadata.assistant_id,
-            batch.qa_id,
-            batch.ground_truth_assistant,
+            own["query"],
+            own["assistant"],
+            session["session_id"],
+            session["assistant_id"],
+            own["qa_id"],
+            own["ground_truth_assistant"],
             context if isinstance(context, str) else "\n\n".join(context),
-            batch.system_prompt,
-            history if batch.history is None else batch.history,
-            metadata.language,
-            batch.observation,
-            batch.agentic or {},
-            batch.ground_truth_agentic or {},
-            batch.logprobs or {},
-            batch.weight,
-            batch.trace_id,
-            batch.attributes,
-            batch.model_extra or {},
-            batch.model_call,
+            own["system_prompt"],
+            history if own["history"] is None else own["history"],
+            session["language"],
+            own["observation"],
+            own["agentic"] or {},
+            own["ground_truth_agentic"] or {},
+            own["logprobs"] or {},
+            own["weight"],
+            own["trace_id"],
+            own["attributes"],
+            batch.__pydantic_extra__ or {},
+            own["model_call"],
         )
 
     @property

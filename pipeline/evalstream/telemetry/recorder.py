@@ -67,7 +67,7 @@ class Recorder(Observer):
         runners: Collection[str],
     ) -> None:
         self.config = config
-        self._metrics = metrics
+        self._metrics, self._labels = metrics, config.labels
         self._reasons: set[str] = set()
         self._shared: WeakValueDictionary[str, CommonCounts] = WeakValueDictionary()
         self.groups = Labelled(config, self._new_group, runners, self._overflowed)
@@ -106,9 +106,10 @@ class Recorder(Observer):
     def result_written(self, result: Result, stale: bool) -> None:
         self.results += 1
         # A tournament counts under production: its winner would scatter it over several series.
-        assistant = result.shadow_of if result.kind == "best_of" else result.assistant_id
-        group = self._group(assistant or "", result.shadow_of, result.attributes)
-        by_metric = group.scores[result.kind]
+        kind, shadow_of = result.kind, result.shadow_of
+        assistant = shadow_of if kind == "best_of" else result.assistant_id
+        group = self._group(assistant or "", shadow_of, result.attributes)
+        by_metric = group.scores[kind]
         if stale:
             group.stale += 1
             self._warn_of_stale(result)
@@ -117,21 +118,21 @@ class Recorder(Observer):
         if result.session is not None and result.shadow_of is None:
             self._session_closed(result.session.closed_by)
         for name, score in result.scores.items():
-            if score.value is None:
+            if (value := score.value) is None:
                 reason = self._reason(score.reason or "")
                 group.shared.unscored[name, reason] += 1
             if stale:
                 continue
-            if result.kind == "best_of":
-                _count_contests(group, name, score, result.shadow_of)
+            if kind == "best_of":
+                _count_contests(group, name, score, shadow_of)
             series = by_metric[name]
-            if score.value is None:
+            if value is None:
                 series.statuses[score.status] += 1
                 if score.status == "error" or reason in MISSED:
                     series.missed[reason] = series.missed.get(reason, 0) + 1
                 continue
             series.statuses["passed" if score.passed else "failed"] += 1
-            series.values.observe(score.value)
+            series.values.observe(value)
 
     def metric_timed(self, metric: str, seconds: float) -> None:
         self.metric_durations[metric].observe(seconds)
@@ -202,8 +203,8 @@ class Recorder(Observer):
 
     def _group(self, assistant: str, shadow_of: str | None, attributes: Attributes) -> SeriesGroup:
         values: LabelValues = assistant, shadow_of or ""
-        if self.config.labels:
-            values += tuple(_text(attributes.get(label, "")) for label in self.config.labels)
+        if self._labels:
+            values += tuple(_text(attributes.get(label, "")) for label in self._labels)
         return self.groups.get(values)
 
     def _new_group(self, labels: LabelValues) -> SeriesGroup:

@@ -46,7 +46,7 @@ _GEMINI_REASONS = "STOP MAX_TOKENS SAFETY RECITATION OTHER BLOCKLIST PROHIBITED_
 _NUMBERED = dict(enumerate(_GEMINI_REASONS.split(), 1))
 _CODE = re.compile(r"(?:FinishReason\.)?([\w-]{1,40})(?::.*)?")
 _NO_ERROR = ("false", "0", "none", "null", "nan")
-_FAILED = ("error", "failed", "failure", "cancelled")
+_FAILED = ("error", "failed", "failure", "cancelled", "canceled", "timeout", "timed_out")
 
 
 @dataclass(slots=True)
