@@ -63,7 +63,9 @@ def _default(field: FieldInfo) -> str:
 def _command(name: str) -> str:
     command = main.get_command(click.Context(main), name)
     assert command is not None
-    context = click.Context(command, info_name=f"evalstream {name}", terminal_width=96)
+    context = click.Context(
+        command, info_name=f"evalstream {name}", terminal_width=96, **main.context_settings
+    )
     return f"## {name}\n\n```text\n{command.get_help(context)}\n```\n"
 
 
