@@ -11,6 +11,8 @@ _JUDGE_BUSY, _JUDGE_LATE_MS = 0.5, 10
 
 def number(value: float) -> str:
     """Three digits that count, or two decimals."""
+    if value == 0:
+        return "0"
     if value >= 100:
         return f"{float(f'{value:.3g}'):,.0f}"
     return f"{value:.1f}" if value >= 10 else f"{value:.2f}"
