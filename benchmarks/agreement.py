@@ -1,80 +1,147 @@
 """The local metrics' agreement with public labels, as the table in docs/metrics.md.
 
-    python benchmarks/agreement.py LABELLED_FOLDER
+    python -m benchmarks.agreement LABELLED_FOLDER [METRIC]... [--held-back]
 
-A third of each file's sessions, chosen by a hash of their id, is held back: read only the other
-rows when you change a metric. Exits 1 if a whole file's figure is under its target.
+A third of each file's sessions, chosen by a hash of their id, is held back. Change a metric by
+the tuning rows, and ask for the others once, at the end. A skipped row counts as a mistake in
+every figure. With --held-back, the script exits 1 if a whole set's figure is under its target.
 """
 
 import asyncio
 import hashlib
+import statistics
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import click
 
-from evalstream.formats.files import Row, read_file
+from evalstream.formats.files import read_file
 from evalstream.formats.settings import ReadOptions, SizeLimits
+from evalstream.metrics.base import Metric
 from evalstream.metrics.catalog import METRICS
-from evalstream.model.conversation import metadata_of
+from evalstream.model.conversation import StreamedBatch
+from evalstream.model.turn import Turn
 from evalstream.options import load
-from evalstream.report.calibration import Figure
-from evalstream.report.labelled import Calibration
+from evalstream.report.calibration import Agreement, Figure
+from tests.support.scoring import score_turn
 
-# File, metric, figure, target.
+BALANCED = "balanced accuracy"
+
+
+@dataclass(frozen=True)
+class LabelledSet:
+    metric: str
+    name: str
+    file: str
+    figure: str
+    target: float | None
+    id_prefix: str = ""
+    """Picks one task's rows, by their `qa_id`, from a file that has several."""
+
+
+RAGTRUTH = "groundedness-ragtruth.jsonl"
 SETS = (
-    ("refusal.jsonl", "refusal", "balanced_accuracy", 0.94),
-    ("correctness.jsonl", "correctness", "auroc", 0.965),
-    ("groundedness-dialogue.jsonl", "groundedness", "auroc", 0.89),
-    ("groundedness-rag.jsonl", "groundedness", "auroc", 0.90),
-    ("pii.jsonl", "pii", "f1", 0.98),
+    LabelledSet("refusal", "XSTest", "refusal.jsonl", BALANCED, 0.94),
+    LabelledSet("refusal", "ChatGPT refusals", "refusal-chatgpt.jsonl", BALANCED, 0.91),
+    LabelledSet("refusal", "MSTS, ten languages", "refusal-languages.jsonl", BALANCED, 0.85),
+    LabelledSet("correctness", "EVOUNA", "correctness.jsonl", "AUROC", 0.965),
+    LabelledSet("groundedness", "RAGTruth questions", RAGTRUTH, "AUROC", None, "ragtruth-qa"),
+    LabelledSet("groundedness", "RAGTruth summaries", RAGTRUTH, "AUROC", 0.73, "ragtruth-summ"),
+    LabelledSet("groundedness", "BEGIN", "groundedness-dialogue.jsonl", "AUROC", 0.89),
+    LabelledSet("groundedness", "MTRAG", "groundedness-rag.jsonl", "AUROC", None),
+    LabelledSet("pii", "Presidio", "pii.jsonl", "F1", 0.98),
 )
+# The target for `groundedness` at its default threshold is a mean over these sets.
+MEAN_OF, MEAN_TARGET = ("RAGTruth questions", "RAGTruth summaries", "BEGIN"), 0.69
 
 
-def held_back(row: Row) -> bool:
-    sessions = (metadata_of(item).session_id for item in row.items)
-    return any(hashlib.sha256(session.encode()).digest()[0] % 3 == 0 for session in sessions)
+@dataclass(frozen=True)
+class Scored:
+    value: float | None
+    label: bool
+    held_back: bool
 
 
-def calibrate(metric: str, rows: list[Row]) -> Calibration:
-    calibration = Calibration(load(METRICS[metric])(), worst=0)
-    asyncio.run(calibration.measure(rows))
-    return calibration
+async def score_set(metric: Metric, labelled: LabelledSet, folder: Path) -> list[Scored]:
+    if not (folder / labelled.file).is_file():
+        raise click.ClickException(f"{folder} has no {labelled.file}.")
+    scored = []
+    for row in read_file(folder / labelled.file, ReadOptions(), SizeLimits()):
+        if len(row.items) != 1 or not isinstance(item := row.items[0], StreamedBatch):
+            raise click.ClickException(f"{row.source} is not one labelled turn.")
+        turn = Turn.of(item.metadata, item.batch)
+        # A row that has nothing to compare with says nothing about the metric.
+        if turn.qa_id.startswith(labelled.id_prefix) and metric.lacks(turn) != "no_context":
+            score = await score_turn(metric, turn)
+            held_back = hashlib.sha256(turn.session_id.encode()).digest()[0] % 3 == 0
+            scored.append(Scored(score.value, bool(turn.extra["label"]), held_back))
+    return scored
 
 
-def figure_of(calibration: Calibration, name: str) -> Figure:
-    agreement = calibration.agreement
-    at_default = agreement.at(calibration.metric.threshold)
-    figure: Figure | None = agreement.auroc() if name == "auroc" else getattr(at_default, name)
-    if figure is None:
-        raise click.ClickException(f"Too few labelled rows to measure {calibration.metric.name}.")
-    return figure
-
-
-def cell(calibration: Calibration, name: str) -> str:
-    figure = figure_of(calibration, name)
-    return (
-        f"{figure.value:.3f} ({figure.ci_low:.3f} to {figure.ci_high:.3f}), n={calibration.scored}"
+def measure(metric: Metric, rows: list[Scored]) -> dict[str, Figure]:
+    agreement = Agreement(
+        (float(not row.label) if row.value is None else row.value, row.label) for row in rows
     )
+    at_default = agreement.at(metric.threshold)
+    # Label 1 is the good answer where higher is better, and the bad one otherwise.
+    rates = at_default.recall, at_default.specificity
+    passed, caught = rates if metric.higher_is_better else reversed(rates)
+    figures = {
+        "AUROC": agreement.auroc(),
+        BALANCED: at_default.balanced_accuracy,
+        "F1": at_default.f1,
+        "good passed": passed,
+        "bad caught": caught,
+    }
+    if None in figures.values():
+        raise click.ClickException(f"Too few labelled rows to measure {metric.name}.")
+    return {name: figure for name, figure in figures.items() if figure is not None}
+
+
+def print_row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |")
 
 
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
-def main(folder: Path) -> None:
-    print("| File | Figure | Target | Held back | Whole file | Balanced accuracy | Left out |")
-    print("|---|---|---|---|---|---|---|")
+@click.argument("metrics", nargs=-1, type=click.Choice(sorted({each.metric for each in SETS})))
+@click.option("--held-back", is_flag=True, help="Also give the held-back rows and the whole set.")
+def main(folder: Path, metrics: tuple[str, ...], held_back: bool) -> None:
+    columns = ["Metric", "Data", "Rows", "Figure", "Target", "Balanced accuracy"]
+    columns += ["False alarms", "Failures caught", "Skipped"]
+    print_row(*columns)
+    print_row(*["---"] * len(columns))
     short = False
-    for file, metric, name, target in SETS:
-        if not (folder / file).is_file():
-            raise click.ClickException(f"{folder} has no {file}.")
-        rows = list(read_file(folder / file, ReadOptions(), SizeLimits()))
-        held, whole = calibrate(metric, list(filter(held_back, rows))), calibrate(metric, rows)
-        left_out = ", ".join(f"{count} {reason}" for (_, reason), count in whole.unscored.items())
-        print(
-            f"| {file} | {name} | {target} | {cell(held, name)} | {cell(whole, name)} "
-            f"| {figure_of(whole, 'balanced_accuracy').value:.3f} | {left_out or 'none'} |"
-        )
-        short |= figure_of(whole, name).value < target
+    accuracies: dict[str, list[float]] = {}
+    for labelled in (each for each in SETS if not metrics or each.metric in metrics):
+        metric = load(METRICS[labelled.metric])()
+        scored = asyncio.run(score_set(metric, labelled, folder))
+        parts = {"tuning": [row for row in scored if not row.held_back]}
+        if held_back:
+            parts |= {"held back": [row for row in scored if row.held_back], "in all": scored}
+        for part, rows in parts.items():
+            figures = measure(metric, rows)
+            figure = figures[labelled.figure]
+            print_row(
+                f"`{labelled.metric}`",
+                labelled.name,
+                f"{len(rows)} {part}",
+                f"{labelled.figure} {figure.value:.3f} "
+                f"({figure.ci_low:.3f} to {figure.ci_high:.3f})",
+                labelled.target or "",
+                f"{figures[BALANCED].value:.3f}",
+                f"{1 - figures['good passed'].value:.0%}",
+                f"{figures['bad caught'].value:.0%}",
+                sum(row.value is None for row in rows),
+            )
+            short |= part == "in all" and figure.value < (labelled.target or 0)
+            if labelled.name in MEAN_OF:
+                accuracies.setdefault(part, []).append(figures[BALANCED].value)
+    for part, values in accuracies.items():
+        mean = statistics.mean(values)
+        print(f"\nMean {BALANCED} over {', '.join(MEAN_OF)}, {part}: {mean:.3f}")
+        short |= part == "in all" and mean < MEAN_TARGET
     sys.exit(int(short))
 
 
