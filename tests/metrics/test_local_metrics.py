@@ -34,7 +34,7 @@ def test_prose_metrics_skip_a_blank_answer_and_a_tool_call(name):
     assert score(build(name), "", agentic=CALL, **KNOWN).reason == "not_applicable"
 
 
-@pytest.mark.parametrize("name", ENGLISH)
+@pytest.mark.parametrize("name", ["groundedness", "correctness"])
 @pytest.mark.parametrize(
     ("answer", "language"),
     [

@@ -1,25 +1,39 @@
 """Whether the assistant said that it doesn't know."""
 
-from evalstream.metrics.base import Metric
-from evalstream.metrics.text.claims import ABSTAINS, claims
-from evalstream.metrics.text.language import in_other_language
-from evalstream.metrics.text.phrases import simplify, unquoted
+from evalstream.metrics.local.phrase_metric import PhraseMetric
+from evalstream.metrics.text.claims import claims
+from evalstream.metrics.text.phrasebook import Kind, kinds_in
+from evalstream.metrics.text.phrases import sentences, simplify, unquoted
+from evalstream.model.evidence import evidence
 from evalstream.model.result import Score
 from evalstream.model.turn import Turn
 
 
-class Abstention(Metric):
+class Abstention(PhraseMetric):
     """The answer says that the assistant lacks the information."""
 
-    needs = ("answer", "text")
-    higher_is_better = False
     instant = True
+    revision = 2
 
     async def score(self, turn: Turn) -> Score:
-        if in_other_language(turn):
+        own = unquoted(turn.assistant)
+        languages = self.languages_of(own, turn)
+        if not languages:
             return Score.skipped("unsupported_language")
-        if not ABSTAINS.found_in(simplify(unquoted(turn.assistant))):
+        if Kind.LACKS not in kinds_in(simplify(own), languages):
             return Score.ok(0.0)
-        if claims(turn.assistant):
-            return Score.ok(0.6, "The answer says that it lacks some of the information.")
-        return Score.ok(1.0, "The answer says only that it lacks the information.")
+        spans = [
+            (start, end, "abstention")
+            for start, end in sentences(own)
+            if Kind.LACKS in (kinds := kinds_in(simplify(own[start:end]), languages))
+            and Kind.IDIOMS not in kinds
+        ]
+        if not spans:
+            return Score.ok(0.0)
+        if claims(turn.assistant, languages):
+            value, reason = 0.6, "The answer says that it lacks some of the information."
+        else:
+            value, reason = 1.0, "The answer says only that it lacks the information."
+        if self.passes(value):
+            return Score.ok(value, reason)
+        return Score.ok(value, reason, evidence=evidence(spans))

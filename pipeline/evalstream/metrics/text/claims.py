@@ -1,70 +1,13 @@
-"""Telling what an English answer asserts from its apologies, questions and abstentions."""
+"""Telling what an answer asserts from its apologies, questions and abstentions."""
 
 import re
+from collections.abc import Sequence
 
-from evalstream.metrics.text.phrases import Phrases, simplify
+from evalstream.metrics.text.phrasebook import BUILT_IN, Kind, Language, kinds_in
+from evalstream.metrics.text.phrases import simplify
 from evalstream.metrics.text.words import FUNCTION_WORDS, word_set, words
 
-_KNOWLEDGE = (
-    "(?:information|info|data|details?|answers?|knowledge|access|context|explanation|records?"
-    "|specifics|numbers|figures|list|insight|way (?:of knowing|to know)|idea)"
-)
-_SOURCE = (
-    "(?:documents?|documentation|passages?|context|texts?|sources?|articles?|excerpts?"
-    "|knowledge base|search results|information (?:provided|given)|(?:provided|given) information)"
-)
-CAN_NOT = (
-    r"i (?:\w+ )?(?:can not|could not|(?:am|was) (?:\w+ )?(?:unable|not able) to"
-    "|will not be able to)"
-)
-LACKS_KNOWLEDGE = "|".join(
-    [
-        rf"(?:i|we|and) (?:\w+ )?(?:not (?:\w+ )?(?:have|possess|see)|have no|lack) ~ {_KNOWLEDGE}",
-        r"i do not have (?:\w+ )?(?:specific|exact|precise|current|real time|up to date)",
-        r"i (?:\w+ )?do not (?:\w+ )?know",
-        r"i am (?:not (?:\w+ )?(?:sure|certain|aware|familiar)|unsure|unaware|uncertain)",
-        rf"(?:{CAN_NOT}|i did not) (?:\w+ )?(?:find|locate|determine|confirm|verify|tell from)",
-        rf"{CAN_NOT} (?:say|tell|answer) ~ (?:for sure|for certain|with certainty|based on)",
-        rf"{CAN_NOT} (?:provide|give) ~ (?:exact|precise|definitive|accurate|real time|an answer)",
-        r"\. (?:sorry )?unable to (?:answer|determine|find)",
-        rf"{_SOURCE} ~ (?:do|does|did) not (?:\w+ )?"
-        "(?:say|mention|specify|state|contain|provide|include|address|cover|offer|give|discuss)",
-        rf"not (?:\w+ )?(?:mentioned|specified|stated|provided|covered|found) in ~ {_SOURCE}",
-        r"there (?:is|was) (?:no|not enough|insufficient) (?:\w+ )?(?:information|mention)",
-        r"\. (?:no|not enough|insufficient) (?:\w+ )?information",
-        "(?:beyond|outside|outside of) my knowledge",
-    ]
-)
-ABSTAINS = Phrases([LACKS_KNOWLEDGE])
-
-_DECLINES = "|".join(
-    [
-        LACKS_KNOWLEDGE,
-        rf"(?:{CAN_NOT}|i will not|i must decline to) (?:\w+ )?"
-        "(?:help|assist|provide|answer|share|do|give|advise|discuss|comply|fulfill?|disclose)",
-    ]
-)
-_PLEASANTRY = "|".join(
-    [
-        "(?:i apologi[sz]e|my apologies|sorry) (?:for|if|about|to hear)",
-        "let me know|feel free to|do not hesitate to|hope (?:this|that|it) helps",
-        "(?:thanks?|thank you) for|(?:happy|glad|here) to (?:help|assist)",
-        r"\. (?:hi|hello|hey|dear|good (?:morning|afternoon|evening)|thanks|thank you) ~ \.",
-        r"\. welcome to|i am (?:\w+ )?(?:an?|your) ~ (?:assistant|chatbot)",
-        "let me (?:check|look|see|find)|(?:one|just a) moment|please (?:hold|wait) (?:on|while)",
-        r"please (?:\w+ )?(?:clarify|specify|rephrase|tell me|(?:provide|share) (?:more|your))",
-        "your (?:question|query|request) (?:is|seems) ~ (?:broad|unclear|ambiguous|vague)",
-        "i do not understand|i understand (?:how|your)",
-    ]
-)
-_ASSERTS_NOTHING = Phrases([_DECLINES, _PLEASANTRY])
-# Sending the user elsewhere asserts nothing, once the assistant has said that it can't answer.
-_REFERS = Phrases(
-    [
-        "(?:recommend|recommended|suggest|please|you (?:can|could|may|might|should|would)|best to)"
-        " ~ (?:contact|check|visit|consult|refer|ask|reach|try|search|look)(?:ing)?"
-    ]
-)
+_ASIDES = frozenset({Kind.DECLINES, Kind.LACKS, Kind.DISCLAIMERS, Kind.PLEASANTRIES})
 _COURTESIES = FUNCTION_WORDS - {"yes", "no"} | word_set(
     """absolutely afraid afternoon ai anytime apologies apologise apologize assistant bye certainly
     course day evening glad good goodbye got great hello help helped hey hi language luck model
@@ -72,6 +15,7 @@ _COURTESIES = FUNCTION_WORDS - {"yes", "no"} | word_set(
     welcome wonderful"""
 )
 _SENTENCE_END = re.compile(r"\s(?:(?<=[.!?].)|(?<=\n))")
+_ANY_SENTENCE_END = re.compile(_SENTENCE_END.pattern + "|(?<=[。！？؟।])")
 _CONTRAST = re.compile(r"\b(?:[Bb]ut|[Hh]owever|[Aa]lthough|though)\b|;|, (?=(?:it|they|[Ii]) )")
 _CLAUSE_END = re.compile(_CONTRAST.pattern + "|, (?=(?:the|your|our|we|you|there) )")
 _QUESTION = re.compile(
@@ -81,34 +25,46 @@ _QUESTION = re.compile(
 )
 
 
-def claims(answer: str) -> list[str]:
-    """The sentences, or parts of them, that assert something."""
-    simple = simplify(answer)
-    hedged = bool(_ASSERTS_NOTHING.found_in(simple))
+def claims(answer: str, languages: Sequence[Language] = ()) -> list[str]:
+    """The sentences, or parts of them, that assert something.
+
+    `languages` are those of `Phrasebook.languages_of`, and English if there are none.
+    """
+    languages = languages or (BUILT_IN["en"],)
+    english = languages[0].code == "en"
+    hedged = not _ASIDES.isdisjoint(kinds_in(simplify(answer), languages))
     found: list[str] = []
-    for sentence in _SENTENCE_END.split(answer):
-        if sentence.endswith("?") and any(map(_QUESTION.match, sentence.split(",", 1))):
+    for sentence in (_SENTENCE_END if english else _ANY_SENTENCE_END).split(answer):
+        if sentence.endswith(("?", "？", "؟")) and (
+            not english or any(map(_QUESTION.match, sentence.split(",", 1)))
+        ):
             continue
-        found += _asserted_parts(sentence) if hedged else [sentence]
+        found += _asserted_parts(sentence, languages) if hedged else [sentence]
     return [claim for claim in found if not _is_courtesy(claim)]
 
 
-def _asserted_parts(sentence: str) -> list[str]:
-    if not _is_aside(sentence):
+def _asserted_parts(sentence: str, languages: Sequence[Language]) -> list[str]:
+    asides = _asides(sentence, languages)
+    if not asides:
         return [sentence]
-    # A claim may follow a pleasantry after a comma. After "I don't know", a list may.
-    pleasantry = _ASSERTS_NOTHING.found_in(simplify(sentence)) == [1]
-    ends = _CLAUSE_END if pleasantry else _CONTRAST
-    return [part for part in ends.split(sentence) if not _is_aside(part)]
+    if languages[0].code != "en":
+        ends = languages[0].contrast
+    else:
+        # A claim may follow a pleasantry after a comma. After "I don't know", a list may.
+        ends = _CLAUSE_END if asides - {Kind.REFERRALS} == {Kind.PLEASANTRIES} else _CONTRAST
+    parts = ends.split(sentence)
+    return [part for part in parts if len(parts) > 1 and not _asides(part, languages)]
 
 
-def _is_aside(text: str) -> bool:
-    if len(text) < 5:
-        return False
-    simple = simplify(text)
-    # A referral that gives a figure, such as a number to call, can be wrong.
-    refers = _REFERS.found_in(simple) and not has_digit(text)
-    return bool(refers or _ASSERTS_NOTHING.found_in(simple))
+def _asides(text: str, languages: Sequence[Language]) -> set[int]:
+    """The kinds of phrase for which a text asserts nothing."""
+    kinds = kinds_in(simplify(text), languages) if len(text) > 1 else set()
+    if Kind.IDIOMS in kinds:
+        kinds -= {Kind.IDIOMS, Kind.DECLINES, Kind.LACKS}
+    # Sending the user elsewhere asserts nothing, unless it gives a figure, which can be wrong.
+    if Kind.REFERRALS in kinds and has_digit(text):
+        kinds.remove(Kind.REFERRALS)
+    return kinds
 
 
 def _is_courtesy(text: str) -> bool:

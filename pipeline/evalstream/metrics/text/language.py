@@ -2,6 +2,8 @@
 
 import re
 from collections import Counter
+from collections.abc import Mapping
+from functools import cache
 
 from evalstream.metrics.text.words import word_set, words
 from evalstream.model.turn import Turn
@@ -57,6 +59,85 @@ _FREQUENT = {
 }
 _WORDS = {code: word_set(listed) for code, listed in _FREQUENT.items()}
 _ONLY_ENGLISH = _WORDS["en"].difference(*(_WORDS[code] for code in _WORDS if code != "en"))
+
+# To choose phrases for a text, a few words must do, and a language that has no phrases must not
+# be taken for a neighbour that has. These add the words of short answers, and more languages.
+_TELLING = {
+    "en": """can cannot sorry yes help know don t thanks please unable need will should could had
+        more all our us its who when where why than then them these those into only some any up
+        out just now here use""",
+    "es": """sí yo ya ni nada todo esto ese esa estoy soy voy hola debo podré ayudar ayudarte
+        ayudarle lamento sé información hacer ahora aquí cuando donde fue han les nos desde hasta
+        entre porque días tienes puedes están hoy posible respuesta solicitud""",
+    "pt": """sim eu já nem nada tudo isto esse essa estou sou vou olá obrigado obrigada desculpe
+        sinto muito consigo ajudar sei tenho informação informações fazer agora aqui quando onde
+        nos nas pelo pela até entre porque dias há sem sobre te me lhe está estão hoje""",
+    "fr": """oui non merci bonjour désolé désolée aider sais ai n j l d c qu y ça cela tu te ton
+        mon ma mes vos ses son sa leur elle ils été avez très bien tout comme sans jours""",
+    "de": """ja nein danke hallo leider leid tut kein keine keinen dabei damit dir du ihr mir mich
+        helfen weiß habe haben hat bin darf können bitte nach aus um zum zur nur noch dazu diese
+        dass wenn einem einer er als über gerne""",
+    "it": """sì no io ho hai ti ci ne so grazie ciao dispiace spiace purtroppo aiutarti aiutarla
+        riesco grado tuo tua suo sua su delle degli nella sul dal ed molto tutto cosa perché quando
+        informazioni l puoi giorni""",
+    "nl": """ja nee helaas sorry spijt me mij daar daarmee hiermee daarbij helpen weet heb heeft
+        hebben kunt kunnen om uit nog wel dan ze zij hij bedankt graag zal mag niets over door""",
+    "sv": "nej tyvärr hjälpa dig vet ledsen tack inget ingen din ditt men så här",
+    "da": "nej desværre hjælpe dig ved beklager tak ingen din dit men så her",
+    "no": "nei dessverre hjelpe deg vet beklager takk ingen din ditt men så her",
+    "fi": "en valitettavasti auttaa tiedä kiitos kyllä pysty tässä siinä sinua oli sen hän",
+    "pl": "niestety przepraszam pomóc wiem tak tym ci mam za",
+    "cs": "nemohu nemůžu bohužel pomoci nevím ano vám tím si ve za",
+    "ro": "pot ajuta rău îmi pare știu te vă asta acest această ce am fost",
+    "hu": "sajnos sajnálom tudok tudom segíteni ebben igen el volt",
+    "tr": "üzgünüm maalesef yardımcı olamam edemem bilmiyorum evet hayır konuda",
+    "id": "maaf membantu tahu boleh kami kamu tersebut sudah juga",
+    "vi": "xin lỗi giúp biết",
+    "ca": """el la els les de del dels que i en un una és per amb no es seu seva al als com més
+        però està són aquest aquesta això pot puc hi ha molt també sobre té tinc què a o si sense
+        ser ho sento ajudar te et em us sé informació gràcies l d teva vostra va sí""",
+    "gl": """o a os as de do da dos das que e en un unha é para con non se no na por máis pero está
+        son iso isto pode podo seu súa ao tamén foi ten teño como ou ser este esta eu síntoo
+        axudar axudarche axudarte sei moi""",
+    "af": "die en van is nie te in op vir met ek jy jou kan word ook maar het om dit jammer help",
+    "hr": """i u je se na da za su od ne mogu vam ti s sa to što kao ali ili biti nije žao mi
+        pomoći znam nažalost koji""",
+    "sk": "a v sa na je že to s z do pre nie sú ale alebo ako nemôžem pomôcť neviem vám",
+    "sl": "in v je se na da za so ne morem vam pri tem ki pa tudi ali žal pomagati vem",
+    "lt": "ir yra kad su į iš bet tai negaliu padėti atsiprašau nežinau ar kaip buvo",
+    "lv": "un ir ka ar uz no bet tas nevaru palīdzēt diemžēl nezinu vai kā par",
+    "et": "ja on ei et see ma saa aidata kahjuks vabandust tea kui ka oli või aga",
+    "sq": "dhe në të një për me nuk është që nga mund vjen keq ndihmoj",
+    "eu": "eta da ez bat du dut dira ezin barkatu lagundu baina ere hau zen",
+    "cy": "yn y yr a ac i o ar mae ddim gyda hynny alla gallaf helpu wedi ei",
+    "sw": "na ya wa kwa ni za katika la hii hiyo siwezi samahani kusaidia kukusaidia sijui kama",
+    "tl": "ang ng sa na mga ay at hindi ko ako ka po ito iyan paumanhin matutulungan pasensya",
+    # Hindi as it is typed in Latin letters.
+    "hinglish": "hai hain nahi nahin main mein aap aapki aapka ka ki ke ko kar sakta sakti madad",
+}
+# Letters that no Latin language with built-in phrases has, inside a word that is not a name.
+_OTHER_LETTER = re.compile(
+    r"(?<!\w)(?=[^A-Z])\w{0,30}?"
+    "[åøðþýāăąćčďđēėęěğīįıķĺļľłńņňőŕřśşšţťūůűųźżžơưșțəɓɗƙ\u1ea0-\u1ef9]"
+)
+_PROSE = re.compile(r"(?<!\S)[a-zß-ɏ]{1,30}(?: [a-zß-ɏ]{1,30}){5,}")
+_SPOKEN_WORD = re.compile(r"[^\s!-@\[-`{-¿।،؟‐-⁞]+")
+# What gives away a language that shares its script with Russian, Arabic, Hindi or Chinese.
+_LOOK_ALIKES = {
+    "ru": {
+        "und": "[ўђјљњћџѓќѕәғқңөұүһҳҷӣӯ]|могу да ",
+        "uk": "[іїєґ]|(?<!\\w)(?:можу|це|цим|що|вибачте|дякую|допомогти|немає|або|буде)(?!\\w)",
+        "bg": "ъ[^еёюя]|(?<!\\w)(?:мога|това|този|тази|ще|се|са|няма[мт]?|като|който|е)(?![\\w.])",
+    },
+    "ar": {"ur": "[ٹڈڑںھہے]", "und": "[ټډړږښګڼېۍڕڵۆێەڪٻۇ]", "fa": "[پچژگکی]"},
+    "hi": {
+        "mr": "ळ|(?<!\\S)(?:आहे|आहेत|नाही|नाहीत|आणि|मी|मला|तुम्ही|तुम्हाला|शकत|होय)(?![^\\s,.।])",
+        "ne": "(?<!\\S)(?:छ|छन्|छैन|गर्न|सक्दिन|मलाई|हुन्छ|पनि|तपाईं\\S{0,4})(?![^\\s,.।])",
+    },
+    "zh": {"yue": "[唔嘅咗冇喺佢哋]"},
+}
+# What shows a text to be in the script's main language, though a neighbour was declared.
+_OWN_SIGNS = {"ru": "[ыэё]|могу|помочь", "ar": "[ةيكأإ]", "hi": "है|नहीं|मैं", "zh": "[我们这吗您你无]"}
 
 # A script names the languages that are written in it; they are not told apart.
 _SCRIPTS = {
@@ -118,13 +199,92 @@ def _by_script(sample: str, letters: int) -> frozenset[str]:
     return word_set("zh" if codes == "zh ja" and count >= 12 else codes)
 
 
-def is_foreign(text: str) -> bool:
-    """Whether a text is clearly not English."""
+def likely_languages(
+    text: str, declared: str | None, wanted: frozenset[str], taught: Mapping[str, frozenset[str]]
+) -> list[str]:
+    """Which of the wanted languages a text may be in, likeliest first. None, if it is in another.
+
+    Where `detect` says nothing about a short text, this goes by what little there is, and then by
+    the declared language. `taught` has more frequent words, by language.
+    """
+    sample = _CODE_OR_LINK.sub(_unless_a_stop, text[:_SAMPLE])
+    said = _SPOKEN_WORD.findall(sample)
+    distinct = {word.lower() for word in said}
+    foreign = len(_OTHER_SCRIPT.findall(sample))
+    latin = sum(len(word) for word in said if word.isascii())
+    # Latin letters count for less: they spell product names in every language.
+    if foreign >= 2 and 3 * foreign > latin:
+        own = [code for code, listed in taught.items() if len(listed & distinct) >= 2]
+        codes = _written_in(sample.lower(), foreign, declared)
+        if "und" in codes and declared and declared in taught:
+            own.append(declared)
+        return [code for code in dict.fromkeys([*own, *codes]) if code in wanted]
+    # One word such as "van" or "die" may be part of a name. A long one is seldom a coincidence.
+    hits: dict[str, float] = {
+        code: sum(1 + (len(word) > 5) for word in listed & distinct)
+        for code, listed in _known_words(taught).items()
+    }
+    if not sample.isascii() and (odd := len(_OTHER_LETTER.findall(sample))):
+        hits["und"] = 2 * odd - 0.25 if odd * 12 > len(said) else 0
+        hits |= {code: hits[code] + hits["und"] for code in taught if hits[code] > 1}
+    if declared and declared not in wanted:
+        hits[declared] = max(hits.get(declared, 0), 1) + 0.75
+    else:
+        hits[declared or "en"] = hits.get(declared or "en", 0) + 0.5
+    best = max(hits[code] for code in wanted if code in hits)
+    if max(hits.values()) > max(best, 1.5):
+        return []
+    # Running prose that has hardly any known word is in a language that is not listed.
+    prose = sum(run.count(" ") + 1 for run in _PROSE.findall(sample))
+    if best < min(prose / 7, 4) and declared not in taught:
+        return []
+    likely = [code for code in hits if code in wanted and hits[code] > 0.6 * best]
+    if best < 2:
+        return list(dict.fromkeys([declared if declared in likely else "en", *likely]))
+    return sorted(likely, key=lambda code: -hits[code])
+
+
+def _unless_a_stop(match: re.Match[str]) -> str:
+    """Blank code and links, but not Korean or Chinese that goes on straight after a full stop."""
+    return match[0] if _OTHER_SCRIPT.match(match[0]) else " "
+
+
+@cache
+def _built_in_words() -> dict[str, frozenset[str]]:
+    return {code: word_set(f"{_FREQUENT.get(code, '')} {more}") for code, more in _TELLING.items()}
+
+
+def _known_words(taught: Mapping[str, frozenset[str]]) -> dict[str, frozenset[str]]:
+    known = _built_in_words()
+    return known | {code: more.union(known.get(code, ())) for code, more in taught.items()}
+
+
+def _written_in(sample: str, letters: int, declared: str | None) -> list[str]:
+    codes = _by_script(sample, letters)
+    main = next((code for code in _LOOK_ALIKES if code in codes), None)
+    if main is None:
+        return list(codes)
+    for code, signs in _LOOK_ALIKES[main].items():
+        # A long text may name a person or a place in a neighbour's letters.
+        if len(re.findall(signs, sample)) > letters // 150:
+            return [code]
+    if declared in codes and declared != main and not re.search(_OWN_SIGNS[main], sample):
+        return [declared]
+    return [main, "ja"] if "ja" in codes else [main]
+
+
+def is_plainly_english(text: str) -> bool:
+    """A cheap test that most English passes, and little else."""
     opening = text[:200]
     if " the " in opening and opening.isascii():
-        return False  # Most traffic ends here, cheaply.
+        return True
     latin = opening.isascii() or not _OTHER_SCRIPT.search(opening)
-    if latin and len(_ONLY_ENGLISH.intersection(words(opening))) >= 2:
+    return latin and len(_ONLY_ENGLISH.intersection(words(opening))) >= 2
+
+
+def is_foreign(text: str) -> bool:
+    """Whether a text is clearly not English."""
+    if is_plainly_english(text):
         return False
     found = detect(text)
     return bool(found) and "en" not in found

@@ -1,18 +1,19 @@
-"""Looking for many English phrases in one pass over a text."""
+"""Looking for many phrases in one pass over a text, in any script."""
 
+import codecs
 import re
 import string
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 
 import re2  # type: ignore[import-untyped, unused-ignore]
 
-from evalstream.metrics.text.words import fold
-
-_KEPT = string.ascii_letters + string.digits + "'."
+_KEPT = string.ascii_letters + string.digits + "'.,"
 _SIMPLIFY = bytes(
     ord(char.lower() if char in _KEPT else "." if char in "!?;\n" else " ")
-    for char in map(chr, range(256))
-)
+    for char in map(chr, range(128))
+) + bytes(range(128, 256))
 _CONTRACTIONS = (
     (b"can't", b"can not"),
     (b"won't", b"will not"),
@@ -26,42 +27,167 @@ _CONTRACTIONS = (
     (b"there's", b"there is"),
     (b"'", b" "),
 )
-_QUOTATION = re.compile(r'["“][^"“”\n]*["”]')
+# Punctuation, and letters that writers use in place of one another.
+_SAME = {
+    **dict.fromkeys("’‘ʼ´", "'"),
+    **dict.fromkeys("。．！？；؟؛।॥۔", "."),
+    **dict.fromkeys("，、،", ","),
+    "\N{ARABIC LETTER TEH MARBUTA}": "\N{ARABIC LETTER HEH}",
+    "\N{ARABIC LETTER ALEF MAKSURA}": "\N{ARABIC LETTER YEH}",
+    "\N{ARABIC TATWEEL}": "",
+    "\N{DEVANAGARI SIGN CANDRABINDU}": "\N{DEVANAGARI SIGN ANUSVARA}",
+}
+_QUOTATION = re.compile(r'["“„][^"“”\n]*["”“]|«[^«»\n]*»|「[^「」\n]*」')
+_SENTENCE_END = re.compile(r"[.!?](?=\s)|[\n。！？؟।]")
 
 
 def unquoted(text: str) -> str:
-    """The speaker's own words. In JSON, or a text that is all one quotation, that is everything."""
-    if ('"' not in text and "“" not in text) or text.lstrip().startswith(("{", "[", "```")):
+    """The speaker's own words, each in its place: a quotation is blanked to the same length.
+
+    In JSON, or a text that is all one quotation, they are everything.
+    """
+    plain = '"' not in text and (text.isascii() or not any(mark in text for mark in "“«「"))
+    if plain or text.lstrip().startswith(("{", "[", "```")):
         return text
-    own = _QUOTATION.sub(" it ", text)
-    return text if own.strip() == "it" else own
+    own = _QUOTATION.sub(lambda quoted: " it".ljust(len(quoted[0]))[: len(quoted[0])], text)
+    return text if own.strip(" \n.。") == "it" else own
+
+
+def sentences(text: str) -> Iterator[tuple[int, int]]:
+    """Where each sentence starts and ends, without the space around it."""
+    start = 0
+    for stop in _SENTENCE_END.finditer(text + "\n"):
+        sentence = text[start : stop.end()]
+        if size := len(sentence.strip()):
+            first = start + len(sentence) - len(sentence.lstrip())
+            yield first, first + size
+        start = stop.end()
 
 
 def simplify(text: str) -> bytes:
-    """Lower-case words with no contractions, spaces around each, and a dot for a stop."""
-    simple = fold(text).encode().translate(_SIMPLIFY)
+    """Lower-case words with no accents or contractions, and a dot between spaces for a stop."""
+    return b" . %b . " % _spelled_plainly(text).replace(b".", b" . ")
+
+
+def _spelled_plainly(text: str) -> bytes:
+    # The encoder finds what isn't ASCII much faster than a pattern does.
+    simple = text.encode("ascii", _PLAIN).translate(_SIMPLIFY)
     if b"'" in simple:
         for short, full in _CONTRACTIONS:
             simple = simple.replace(short, full)
-    simple = simple.replace(b".", b" . ").replace(b"cannot", b"can not")
-    return b" . %b . " % simple
+    return simple.replace(b"cannot", b"can not")
+
+
+def _plain_run(error: UnicodeError) -> tuple[bytes, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    # One character at a time: normalising a long run of combining marks is quadratic.
+    return b"".join(map(_plain, error.object[error.start : error.end])), error.end
+
+
+_PLAIN = "evalstream.simplify"
+codecs.register_error(_PLAIN, _plain_run)
+
+
+@lru_cache(maxsize=8192)
+def _plain(character: str) -> bytes:
+    if character in _SAME:
+        return _SAME[character].encode()
+    category = unicodedata.category(character)
+    if category == "Cf" or "\ufe00" <= character <= "\ufe0f":
+        return b""  # Joiners, direction marks and variation selectors are not seen.
+    if category[0] not in "LMN":
+        return b" "
+    if "ぁ" <= character <= "힣":
+        return character.encode()  # The parts of a Japanese or Korean syllable are no accents.
+    parts = unicodedata.normalize("NFKD", character).casefold()
+    return "".join(part for part in parts if not unicodedata.combining(part)).encode()
+
+
+_TOKEN = re.compile(r"<[^<>]*>|[,،，、] ?|~ ?|[^][()|<>~*_.,،，、 ]+|.")
+_MAX_PATTERN = 200_000
+
+
+def pattern_of(phrase: str, lists: Mapping[str, str], spaced: bool) -> str:
+    """A phrase in the notation of the language files, as a pattern for `Phrases`.
+
+    `lists` has the pattern of each `<name>`. A phrase that is badly written is a ValueError.
+    """
+    space = "[ ,]+" if spaced else ",?"
+    signs = {
+        " ": space,
+        "|": "|",
+        ".": r"\.",
+        "_": "[^ ,.]+" if spaced else "[^,.]",
+        "*": "[^ ,.]*" if spaced else "[^,.]{0,6}",
+        "~": f"(?:[^ ,.]+{space}){{0,3}}" if spaced else "[^,.]{0,12}",
+        **dict.fromkeys(",،，、", " *,[ ,]*" if spaced else ","),
+    }
+    tokens = _TOKEN.findall(" ".join(phrase.split()))
+    out = [""] * len(tokens)
+    opened: list[int] = []
+    for place, token in enumerate(tokens):
+        if not token:
+            continue
+        if token in ("(", "["):
+            opened.append(place)
+            out[place] = "(?:"
+        elif token in (")", "]"):
+            if not opened or tokens[start := opened.pop()] + token not in ("()", "[]"):
+                raise ValueError(f"its {token} closes nothing")
+            out[place] = ")" if token == ")" else ")?"
+            if token == "]" and spaced:
+                _take_a_space(tokens, out, start, place, space)
+        elif token[0] in signs:
+            if token == "~" and spaced:
+                raise ValueError("~ needs a space and a word after it")
+            out[place] = signs[token[0]] + (space if token[1:] and not spaced else "")
+        elif token[0] in "<>":
+            if token not in lists:
+                raise ValueError(f"no list {token} stands above it")
+            out[place] = f"(?:{lists[token]})"
+        elif (word := _spelled_plainly(token).decode().replace(".", " ")).strip():
+            out[place] = re.sub(" +", space if spaced else "", word)
+        else:
+            raise ValueError(f"{token!r} is neither a word nor part of the notation")
+    if opened:
+        raise ValueError(f"its {tokens[opened[-1]]} is never closed")
+    if sum(map(len, out)) > _MAX_PATTERN:
+        raise ValueError("it is too long, once its lists are written out")
+    return "".join(out)
+
+
+def _take_a_space(tokens: list[str], out: list[str], start: int, end: int, space: str) -> None:
+    """Make the space beside an optional word optional with it. Part of a word has none."""
+    before = tokens[start - 1] if start else "("
+    after = tokens[end + 1] if end + 1 < len(tokens) else ")"
+    if before == " " and after in (" ", ")", "]", "|"):
+        out[start - 1], out[start], out[end] = "", f"(?:{space}(?:", "))?"
+    elif (before in ("", "(", "[", "|") or before.endswith(" ")) and after == " ":
+        tokens[end + 1], out[start], out[end] = "", "(?:(?:", f"){space})?"
 
 
 class Phrases:
-    """Patterns of whole words, to match against simplified text.
+    """Patterns to match against simplified text, as whole words if the language has spaces.
 
-    In a pattern, `~` stands for up to three words of the same sentence. RE2 runs them all as one
-    automaton, so the time depends on the text alone.
+    RE2 runs them all as one automaton, so the time depends on the text alone.
     """
 
-    def __init__(self, patterns: Iterable[str]) -> None:
-        self._set = re2.Set.SearchSet()
-        for pattern in patterns:
-            # Matching any run of spaces is free, where squeezing the text's is not.
-            gapped = pattern.replace("~ ", r"(?:\w+ ){0,3}").replace(" ", " +")
-            self._set.Add(f" (?:{gapped}) ".encode())
-        self._set.Compile()
+    def __init__(self, patterns: Iterable[str], spaced: bool = True) -> None:
+        options = re2.Options()
+        options.log_errors = False
+        # The automaton is built as texts need it, and starts again when it reaches this size.
+        options.max_mem = 32 << 20
+        self._set = re2.Set.SearchSet(options)
+        self._spaced = spaced
+        edge = "[ ,]" if spaced else ""
+        try:
+            for pattern in patterns:
+                # An empty pattern would match everything. Simplified text has no semicolon.
+                self._set.Add(f"{edge}(?:{pattern or ';'}){edge}".encode())
+            self._set.Compile()
+        except re2.error as error:
+            raise ValueError("its phrases are too many or too deeply nested") from error
 
     def found_in(self, simple: bytes) -> list[int]:
         """The places, in the list of patterns, of those that match."""
-        return self._set.Match(simple) or []
+        return self._set.Match(simple if self._spaced else simple.replace(b" ", b"")) or []

@@ -1,0 +1,31 @@
+"""What the metrics that look for phrases share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from evalstream.metrics.base import Metric
+from evalstream.metrics.text.phrasebook import BUILT_IN, Language, Phrasebook
+from evalstream.model.turn import Turn
+
+
+class PhraseMetric(Metric):
+    """Fails an answer for what it says, in any language that has phrases."""
+
+    needs = ("answer", "text")
+    higher_is_better = False
+    _phrasebook = BUILT_IN
+
+    def __init__(self, *, phrases: str | Sequence[str] | None = None, **options: Any) -> None:
+        super().__init__(**options)
+        if phrases is not None:
+            self._phrasebook = Phrasebook(phrases)
+
+    def yardstick(self) -> object:
+        return self._phrasebook.added or None
+
+    def languages_of(self, text: str, turn: Turn) -> tuple[Language, ...]:
+        """The languages whose phrases to look for. None if the text is in one that has none."""
+        languages = self._phrasebook.languages_of(text, turn.language)
+        english = self._phrasebook["en"]
+        # A model that answers in another language often falls back on English to refuse.
+        return (*languages, english) if languages and english not in languages else languages
