@@ -13,7 +13,7 @@ from evalstream.formats.filtered import FilteredError, Reason
 from evalstream.formats.layout import Layout, Record
 from evalstream.formats.messages.exchanges import read_exchange, read_reference
 from evalstream.formats.messages.notes import NOTED_KEYS, CallNotes, failure_in
-from evalstream.formats.messages.reader import Reader
+from evalstream.formats.messages.reader import MessageReader
 from evalstream.formats.messages.replies import is_whole_reply
 from evalstream.formats.messages.spelling import fields_of, spelled
 from evalstream.formats.messages.texts import is_own_json, is_plain
@@ -52,7 +52,7 @@ class Builder:
 
     options: ReadOptions
     layout: Layout
-    reader: Reader
+    reader: MessageReader
     most_turns: int
     origin: str
     key: bytes | None

@@ -15,7 +15,7 @@ from evalstream.formats.custom import Format
 from evalstream.formats.filtered import FilteredError, NoItems, combined
 from evalstream.formats.ids import Ids
 from evalstream.formats.layout import Layout, Record
-from evalstream.formats.messages.reader import Reader
+from evalstream.formats.messages.reader import MessageReader
 from evalstream.formats.messages.recognising import is_message_list
 from evalstream.formats.settings import FORMATS, FileOptions, ReadOptions, SizeLimits, own_format
 from evalstream.formats.shapes import flat, otlp, streamed_batch
@@ -63,7 +63,7 @@ class Decoder:
         self._limits = limits
         self._where = Where(options.where) or None
         self._layout = Layout(options.fields)
-        self._reader = Reader(options.text_format, options.ignore_parts)
+        self._reader = MessageReader(options.text_format, options.ignore_parts)
         self._own = own_format(options.format)
         self._format = "auto" if self._own else str(options.format)
         self._shapes = _shapes_for(self._format, options.fields)

@@ -24,7 +24,7 @@ from evalstream.calls.wordings import EventRole, ending_of, role_of_event
 from evalstream.errors import UnreadableError
 from evalstream.formats.messages.notes import CallNotes
 from evalstream.formats.messages.parts import Stream
-from evalstream.formats.messages.reader import Reader
+from evalstream.formats.messages.reader import MessageReader
 from evalstream.formats.messages.recognising import add_event, holds_parts
 from evalstream.formats.messages.replies import is_reply, read_reply
 from evalstream.formats.messages.spelling import fields_of
@@ -36,7 +36,7 @@ from evalstream.runners.built_in import Answer
 
 # Where a stream that has no event names says what kind each event is.
 _KIND_KEYS = ("type", "event", "object")
-_READER = Reader()
+_READER = MessageReader()
 
 
 class ReplyReader:

@@ -19,7 +19,7 @@ _BOOKKEEPING = ("tool_reference", "tool_addition", "tool_removal", "mcp_tool_lis
 _UNSEEN_DELTAS = ("thinking_delta", "signature_delta", "citations_delta", "compaction_delta")
 
 
-class Anthropic(Dialect):
+class AnthropicMessages(Dialect):
     def part(self, part: Fields, kind: str) -> Part | None:
         if kind.endswith("tool_use"):
             return tool_call(part)

@@ -10,7 +10,7 @@ from evalstream.formats.filtered import FilteredError, Reason
 from evalstream.formats.layout import Record
 from evalstream.formats.messages.notes import CallNotes
 from evalstream.formats.messages.parts import Message
-from evalstream.formats.messages.reader import PLAIN_ADVICE, Reader, doubtful_reply
+from evalstream.formats.messages.reader import PLAIN_ADVICE, MessageReader, doubtful_reply
 from evalstream.formats.messages.recognising import holds_parts
 from evalstream.formats.messages.replies import (
     decoded,
@@ -23,7 +23,7 @@ from evalstream.formats.names import how_to_map, meanings
 from evalstream.formats.values import as_json, quote
 
 
-def read_exchange(reader: Reader, question: Any, answer: Any) -> tuple[Record, bool]:
+def read_exchange(reader: MessageReader, question: Any, answer: Any) -> tuple[Record, bool]:
     """The turn that a question and an answer make, and whether they were encoded as JSON."""
     encoded = reader.text_format == "json"
     if reader.text_format == "auto":
@@ -46,7 +46,7 @@ def _has_field(text: Any, field: str) -> bool:
     return isinstance(inner, dict) and field in meanings(inner) and not is_known
 
 
-def read_reference(reader: Reader, value: Any, encoded: bool = False) -> Any:
+def read_reference(reader: MessageReader, value: Any, encoded: bool = False) -> Any:
     """An expected answer that was logged as an answer would be; else the value."""
     if not (isinstance(value, str) or is_reply(value)):
         return value
@@ -66,7 +66,9 @@ def _is_quoted(text: str) -> bool:
     return text.startswith('"') and parse_embedded(text) is not text
 
 
-def read_question(reader: Reader, value: Any, place: str, encoded: bool = False) -> list[Message]:
+def read_question(
+    reader: MessageReader, value: Any, place: str, encoded: bool = False
+) -> list[Message]:
     """The messages that a field for the question holds: one text, or a whole request."""
     is_text = isinstance(value, str)
     if not (is_text and reader.text_format == "plain"):

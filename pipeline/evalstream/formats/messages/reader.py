@@ -34,7 +34,7 @@ from evalstream.model.text import one_line
 PLAIN_ADVICE = "If it is the text itself, set `text_format: plain` or --text-format plain."
 
 
-class Reader:
+class MessageReader:
     """`place` names a value in errors. It is made of our own words and of numbers."""
 
     def __init__(

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from evalstream.formats.embedded import opened
-from evalstream.formats.messages.anthropic import Anthropic
+from evalstream.formats.messages.anthropic import AnthropicMessages
 from evalstream.formats.messages.bedrock import Bedrock
 from evalstream.formats.messages.gemini import Gemini
 from evalstream.formats.messages.gen_ai import GenAI
@@ -24,7 +24,7 @@ _DIALECTS = (
     LangChain(),
     OpenAIChat(),
     Vercel(),
-    Anthropic(),
+    AnthropicMessages(),
     OpenAIResponses(),
     Bedrock(),
     GenAI(),

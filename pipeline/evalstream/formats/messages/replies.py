@@ -8,7 +8,7 @@ from evalstream.formats.embedded import opened, parse_embedded
 from evalstream.formats.messages import recognising
 from evalstream.formats.messages.notes import CallNotes, failure_in
 from evalstream.formats.messages.parts import UNKNOWN, Message, Stream, said
-from evalstream.formats.messages.reader import PLAIN_ADVICE, Reader, doubtful_reply
+from evalstream.formats.messages.reader import PLAIN_ADVICE, MessageReader, doubtful_reply
 from evalstream.formats.messages.recognising import (
     holds_messages,
     holds_parts,
@@ -82,7 +82,12 @@ def decoded(text: str, encoded: bool) -> Any:
 
 
 def read_reply(
-    reader: Reader, value: Any, place: str, *, encoded: bool = False, from_model: bool = False
+    reader: MessageReader,
+    value: Any,
+    place: str,
+    *,
+    encoded: bool = False,
+    from_model: bool = False,
 ) -> list[Message]:
     """Its messages. The last one has the notes on the call.
 
@@ -112,7 +117,7 @@ def read_reply(
 
 
 class _Opening:
-    def __init__(self, reader: Reader, place: str) -> None:
+    def __init__(self, reader: MessageReader, place: str) -> None:
         self._reader, self._place = reader, place
         self._layers = 0
         self.messages: list[Message] = []

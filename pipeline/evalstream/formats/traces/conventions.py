@@ -11,7 +11,7 @@ from evalstream.formats.layout import Record
 from evalstream.formats.messages.exchanges import read_question, with_reply
 from evalstream.formats.messages.notes import CallNotes
 from evalstream.formats.messages.parts import Message, said
-from evalstream.formats.messages.reader import Reader
+from evalstream.formats.messages.reader import MessageReader
 from evalstream.formats.messages.replies import is_reply, read_reply
 from evalstream.formats.messages.spelling import fields_of, first
 from evalstream.formats.messages.texts import is_placeholder
@@ -56,7 +56,7 @@ def notes_of(span: Record) -> CallNotes:
     return notes
 
 
-def messages_of(span: Record, reader: Reader, notes: CallNotes) -> list[Message]:
+def messages_of(span: Record, reader: MessageReader, notes: CallNotes) -> list[Message]:
     """The call's input, then its output. Raises FilteredError if either is absent."""
     attributes, events = span["attributes"], span["events"]
     for name, details in events:
@@ -80,7 +80,9 @@ def messages_of(span: Record, reader: Reader, notes: CallNotes) -> list[Message]
     return with_reply(asked, answered)
 
 
-def _input(attributes: Record, events: list[tuple[str, Record]], reader: Reader) -> list[Message]:
+def _input(
+    attributes: Record, events: list[tuple[str, Record]], reader: MessageReader
+) -> list[Message]:
     given = (
         _array(attributes, "gen_ai.input.messages")
         or _array(attributes, "ai.prompt.messages")
@@ -98,7 +100,9 @@ def _input(attributes: Record, events: list[tuple[str, Record]], reader: Reader)
     return [] if whole is None else read_question(reader, whole, _INPUT)
 
 
-def _output(attributes: Record, events: list[tuple[str, Record]], reader: Reader) -> list[Message]:
+def _output(
+    attributes: Record, events: list[tuple[str, Record]], reader: MessageReader
+) -> list[Message]:
     # A message may be one step of a reply, such as a search, or one of several choices.
     steps = _array(attributes, "gen_ai.output.messages") or indexed(
         attributes, "llm.output_messages."
