@@ -132,6 +132,12 @@ def test_a_workbook_that_cant_be_read_says_why(tmp_path):
         read(tmp_path, data.getvalue())
 
 
+@pytest.mark.parametrize("cell", ["#N/A", "#REF!", A])
+def test_a_workbook_with_errors_in_its_cells_says_so(tmp_path, caplog, cell):
+    read(tmp_path, workbook(a=[["question", "answer"], [Q, cell]]))
+    assert ("are read as empty" in caplog.text) == (cell != A)
+
+
 def test_parquet_keeps_its_types_and_its_nesting(tmp_path):
     columns = (
         f"range::DOUBLE AS id, {[user(), assistant()]} AS messages, ['a', 'b'] AS contexts, "

@@ -245,6 +245,13 @@ def test_an_encoding_is_found_whatever_a_cell_holds(tmp_path, encoding, answer):
     assert answers_in(tmp_path, f"question,answer\nQ,{answer}".encode(encoding)) == [answer]
 
 
+@pytest.mark.parametrize("title", ["“Weekly” export", "Отчёт", "今週の記録"])
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_a_wide_encoding_needs_no_mark_whatever_comes_first(tmp_path, title, encoding):
+    [row] = read(tmp_path, f"{title}\nquestion,answer\nQ,{title}\n".encode(encoding))
+    assert row.items[0].batch.assistant == title
+
+
 def test_half_a_surrogate_pair_leaves_a_file_utf_16(tmp_path):
     content = "question,answer\nQ,a\nQ,b\ud83d\nQ,c\n".encode("utf-16", "surrogatepass")
     assert answers_in(tmp_path, content) == ["a", "b\ufffd", "c"]

@@ -3,7 +3,6 @@
 import codecs
 import io
 import itertools
-import json
 import logging
 import re
 from collections.abc import Iterable, Iterator
@@ -15,7 +14,9 @@ from evalstream.model.text import one_line
 
 log = logging.getLogger(__name__)
 
-_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_WIDE = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
+# A file starts with its byte-order mark, or soon has the name of a column or a key.
+_RIGHTLY_DECODED = re.compile("^\ufeff|[\t-~]{3}")
 _FILLER = re.compile(rb"```\w*|\x1a")
 # Western text has few accents in a row, and no symbols in its words. charset-normalizer can't do
 # this job: it takes Polish or Russian among English rows for Windows-1252, and refuses French
@@ -41,7 +42,7 @@ def as_utf8(name: str, chunks: Iterator[bytes], encoding: str | None) -> Iterato
     is_guess, is_last = encoding is None, False
     # The first accent may come anywhere, so the choice waits for it.
     for chunk in chunks if is_guess else ():
-        if chunk.isascii() and 0 not in chunk[:8]:
+        if chunk.isascii() and not _wide_encoding_of(chunk):
             yield chunk
             continue
         if chunk[:-3].isascii() and chunk[-1] != ord("\n"):
@@ -63,16 +64,27 @@ def as_utf8(name: str, chunks: Iterator[bytes], encoding: str | None) -> Iterato
 
 def _encoding_of(sample: bytes, is_last: bool) -> str | None:
     """None for UTF-8, which a damaged byte doesn't make anything else, and for what is unknown."""
-    if 1 < sample[:8].count(0) < 8 or (sample.startswith(_MARKS) and 0 in sample):
-        # It goes by the mark or the first zero bytes, so nothing later in the file can sway it.
-        wide = json.detect_encoding(sample)
-        return None if wide.startswith("utf-8") else wide
+    if wide := _wide_encoding_of(sample):
+        return wide
     as_text = codecs.getincrementaldecoder("utf-8")("replace").decode(sample, is_last)
     damaged = as_text.count("\ufffd") - sample.count("\ufffd".encode())
     if not damaged or len(re.findall("[^\0-\x7f\ufffd]", as_text)) > damaged:
         return None
     is_other = 0 in sample or _NOT_WESTERN.search(sample.decode("cp1252", "replace"))
     return None if is_other else "cp1252"
+
+
+def _wide_encoding_of(sample: bytes) -> str | None:
+    """UTF-16 or UTF-32, if so. Only the start counts, so nothing later in the file can sway it."""
+    candidates = _WIDE if 0 in sample else ()
+    return next(
+        (
+            name
+            for name in candidates
+            if _RIGHTLY_DECODED.search(sample[:256].decode(name, "replace"))
+        ),
+        None,
+    )
 
 
 def _from_western(line: bytes) -> bytes:

@@ -5,9 +5,10 @@ import itertools
 import logging
 import re
 import zipfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from evalstream.errors import EvalstreamError, UnreadableError
 from evalstream.formats.files.found import Found
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 _MOST_BYTES = 2**30
 _MOST_CELLS = 30_000_000
 _LAST_CELL = re.compile(rb'dimension ref="\w+:([A-Z]+)(\d+)"')
+_ERROR_CELL = b' t="e"'
 
 
 def rows(name: str, path: Path, options: ReadOptions, limits: SizeLimits) -> Iterator[Found]:
@@ -60,7 +62,10 @@ def _sheets(name: str, path: Path) -> Iterator[tuple[str, Iterator[Header]]]:
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     try:
-        _check_size(name, path)
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                _check_size(name, archive)
+                _warn_of_errors(name, archive)
         with CalamineWorkbook.from_path(path) as book:
             for about in book.sheets_metadata:
                 if (
@@ -71,26 +76,39 @@ def _sheets(name: str, path: Path) -> Iterator[tuple[str, Iterator[Header]]]:
                     if sheet.start is not None:
                         numbered = enumerate(sheet.iter_rows(), 1)
                         yield about.name, (Header(n, "", [*map(_text, r)]) for n, r in numbered)
-    except (CalamineError, zipfile.BadZipFile):
+    except (CalamineError, zipfile.BadZipFile, zlib.error):
         raise EvalstreamError(
             f"{name}: the file is a ZIP archive, or an Excel workbook that is damaged or has a "
             "password. Unpack it, or save it again."
         ) from None
 
 
-def _check_size(name: str, path: Path) -> None:
-    if not zipfile.is_zipfile(path):
-        return
-    cells = 0
-    with zipfile.ZipFile(path) as archive:
-        size = sum(member.file_size for member in archive.infolist())
-        for member in archive.namelist():
-            if member.startswith("xl/worksheets/"):
-                with archive.open(member) as sheet:
-                    last = _LAST_CELL.search(sheet.read(4096))
-                if last:
-                    width = sum((c - 64) * 26**n for n, c in enumerate(reversed(last[1])))
-                    cells = max(cells, width * int(last[2]))
+def _unpacked_sheets(archive: zipfile.ZipFile) -> Iterator[IO[bytes]]:
+    for member in archive.namelist():
+        if member.startswith("xl/worksheets/"):
+            with archive.open(member) as sheet:
+                yield sheet
+
+
+def _warn_of_errors(name: str, archive: zipfile.ZipFile) -> None:
+    """calamine gives a cell with an error as an empty one, so only the sheet's XML tells."""
+    for sheet in _unpacked_sheets(archive):
+        window = b""
+        while chunk := sheet.read(2**16):
+            if _ERROR_CELL in (window := window[-len(_ERROR_CELL) :] + chunk):
+                log.warning(
+                    "%s: some cells hold an error such as #N/A or #REF!, and are read as empty.",
+                    one_line(name),
+                )
+                return
+
+
+def _check_size(name: str, archive: zipfile.ZipFile) -> None:
+    size, cells = sum(member.file_size for member in archive.infolist()), 0
+    for sheet in _unpacked_sheets(archive):
+        if last := _LAST_CELL.search(sheet.read(4096)):
+            width = sum((c - 64) * 26**n for n, c in enumerate(reversed(last[1])))
+            cells = max(cells, width * int(last[2]))
     if size > _MOST_BYTES or cells > _MOST_CELLS:
         raise EvalstreamError(
             f"{name}: the workbook unpacks to over 1 GiB, or a sheet spans over {_MOST_CELLS:,} "
