@@ -117,6 +117,14 @@ def test_the_summary_says_why_rows_gave_no_turn(tmp_path):
     assert "  1 hidden_content: a placeholder" in done.stdout
 
 
+def test_a_run_that_scored_nothing_is_no_pass(tmp_path):
+    path = write_lines(tmp_path / "in.jsonl", [turn(1, response="__REDACTED__")])
+    done = evalstream("evaluate", path)
+    assert (done.returncode, "this is no pass" in done.stderr) == (0, True)
+    gated = evalstream("evaluate", path, "--fail-under", "empty=0")
+    assert (gated.returncode, "empty was never scored" in gated.stderr) == (1, True)
+
+
 @pytest.mark.parametrize("key", ["text", "query"], ids=["unreadable", "unanswered"])
 def test_fields_are_suggested_once_and_work(tmp_path, key):
     row = {key: "Where is it?", "meta": {"bot": "support"}, "result": {"text": "In Leeds."}}

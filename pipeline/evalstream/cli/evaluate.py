@@ -30,6 +30,12 @@ from evalstream.model.work import Delivery
 from evalstream.report.totals import Totals
 from evalstream.retrievers.files import FileRetriever
 
+# Scripts rely on exit code 0 for a file that `where` leaves empty.
+_NOTHING_SCORED = (
+    "Warning: every row was filtered out, so nothing was scored and this is no pass. "
+    "With --fail-under, such a run exits 1."
+)
+
 
 @click.command("evaluate")
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
@@ -104,6 +110,8 @@ def command(
             click.echo(line, err=True)
         if problems := _problems(totals, rows, floors):
             raise EvalstreamError("\n".join(problems))
+        if not totals.results:
+            click.echo(_NOTHING_SCORED, err=True)
 
 
 class _Files(FileRetriever):
