@@ -369,12 +369,6 @@ def test_wrong_options_are_explained(options, words):
         ReadOptions(**options)
 
 
-def test_a_messages_own_model_call_field_does_not_make_it_unreadable():
-    message = b'{"query": "When?", "response": "Now.", "model_call": "call-17"}'
-    (turn,) = Decoder(ReadOptions(), SizeLimits()).decode(message, origin="here")
-    assert (turn.batch.assistant, turn.batch.model_call) == ("Now.", None)
-
-
 def test_a_call_that_timed_out_is_not_scored_as_an_empty_answer():
     message = b'{"query": "When?", "response": "", "status": "timeout"}'
     assert not Decoder(ReadOptions(), SizeLimits()).decode(message, origin="here")

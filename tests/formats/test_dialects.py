@@ -3,10 +3,10 @@ import json
 import pytest
 from openai.types.chat import ChatCompletion
 
-from evalstream import Batch, Empty, MockRunner, Refusal, evaluate
+from evalstream import Batch, Empty, MockRunner, Refusal, Turn, evaluate
 from evalstream.formats.filtered import reason_for
 from evalstream.kafka.messages import as_message
-from evalstream.model.conversation import batches_of
+from evalstream.model.conversation import batches_of, metadata_of
 from tests.support.dialects import (
     ARGUMENTS,
     COUNTED_REPLIES,
@@ -144,13 +144,17 @@ def test_a_providers_refusal_is_a_refusal_and_no_runner_answers_in_its_place(log
         (call("Too many requests", status_code=429), "failed_call"),
         (call(None, errorCode="ThrottlingException"), "failed_call"),
         (flat(None, error="timeout"), "failed_call"),
-        (flat("Error code: 429 - {'error': {'message': 'Slow down'}}"), "failed_call"),
-        (flat('{"object": "error", "message": "Too long", "code": 400}'), "failed_call"),
+        (flat("", success=False), "failed_call"),
+        (call(None, ok="false"), "failed_call"),
+        (call({"success": False, "message": "Try later"}), "failed_call"),
+        (call({"detail": "Internal"}, error="timeout"), "failed_call"),
+        (call(completion(assistant("")), error="timeout"), "failed_call"),
         ({"messages": TOOL_LOOPS["vercel"][:3], "error": "timeout"}, "failed_call"),
         (flat("<openai.Stream object at 0x7f00aa>"), "hidden_content"),
         (flat("<async_generator object Bot.chat at 0x7f00aa>"), "hidden_content"),
         (flat("[object Promise]"), "hidden_content"),
-        (flat('{"error": {"message": "down", "type": "server_error"}}'), "failed_call"),
+        (flat("<think>Hm.</think>[REDACTED]"), "hidden_content"),
+        (call(assistant([text("[REDACTED]"), text("[REDACTED]")])), "hidden_content"),
         (GENERATION | {"level": "ERROR"}, "failed_call"),
         (export(span(gen_ai([user()], "Refunds take"), status={"code": 2})), "failed_call"),
         (call(completion(assistant("redacted-by-litellm"))), "hidden_content"),
@@ -180,7 +184,77 @@ def test_where_can_choose_what_is_left_out():
 
 
 def test_a_graders_verdict_is_no_failed_call():
-    assert said(flat(A, status="failed", error="wrong depot")) == [(Q, A)]
+    assert said(flat(A, status="failed", error="wrong depot", success=False)) == [(Q, A)]
+
+
+@pytest.mark.parametrize("response", [A, completion(), json.dumps(completion())])
+def test_nor_is_an_error_beside_a_whole_reply(response):
+    assert said(call(response, error="The first try timed out")) == [(Q, A)]
+
+
+def test_nor_is_one_beside_a_tool_call():
+    reply = completion(assistant(None, tool_calls=[{"function": {"name": "track"}}]))
+    assert one(call(reply, error="No such parcel")).batch.agentic
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "Error code: 429 - {'error': {'message': 'Slow down'}}",
+        '{"object": "error", "message": "Too long", "code": 400}',
+        '{"error": {"message": "down", "type": "server_error"}}',
+        '[{"error": {"code": 429, "message": "Slow down"}}]',
+    ],
+)
+def test_an_error_is_a_failed_call_unless_it_was_given_as_the_answer(error):
+    assert reason_for(decode(call(error))) == "failed_call"
+    assert said(flat(error)) == said(typed(error)) == [(Q, error)]
+
+
+def test_one_hidden_part_leaves_the_rest_to_score():
+    parts = [text("Your card "), text("[REDACTED]"), text(" works.")]
+    assert said([user(parts), assistant(parts)]) == [("Your card [REDACTED] works.",) * 2]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        assistant([text("Ask ann@exam"), text("ple.com") | {"citations": [{"cited_text": "x"}]}]),
+        candidate(
+            {"text": "Ask ann@exam"}, {"text": THOUGHT, "thought": True}, {"text": "ple.com"}
+        ),
+        ["Ask ann@", "example", ".com"],
+    ],
+)
+def test_an_answers_parts_are_joined_with_nothing_between(reply):
+    assert said(call(reply)) == [(Q, "Ask ann@example.com")]
+
+
+def test_but_not_across_a_tool_call_or_in_a_question():
+    search = {"type": "server_tool_use", "id": "s1", "name": "web_search", "input": {}}
+    log = [user([text("Read this"), text(Q)]), assistant([text("Let me look"), search, text()])]
+    assert said(log) == [(f"Read this\n{Q}", f"Let me look\n{A}")]
+
+
+@pytest.mark.parametrize("own", ["call-17", {"vendor": "acme"}, {"latency_ms": 5, "tries": 2}, 0])
+def test_a_messages_own_model_call_stays_among_its_other_fields(own):
+    in_batch = typed(A)
+    in_batch["batch"]["model_call"] = own
+    transcript = {"messages": [user(), assistant()] * 2, "model_call": own}
+    for log, tokens in [
+        (flat(A, model_call=own), None),
+        (in_batch, None),
+        (transcript, None),
+        (flat(A, model_call=own, output_tokens=3), 3),
+        (call(completion(), model_call=own), 3),
+    ]:
+        item = one(log)
+        turn = Turn.of(metadata_of(item), batches_of(item)[-1])
+        assert turn.extra["model_call"] == own
+        assert (turn.model_call and turn.model_call.output_tokens) == tokens
+        assert batches_of(one(as_message(item)))[-1].model_dump()["model_call"] == own
+        kept = next(each for each in evaluate([item], [Empty()]) if each.kind == "turn").model_call
+        assert (kept and kept.output_tokens) == tokens
 
 
 def test_a_failed_call_ends_a_session_without_its_turn():
@@ -213,6 +287,10 @@ def test_a_hidden_turn_leaves_the_others_their_ids():
         (f"Wait.\n<think>{THOUGHT}</think>\n{A}", f"Wait.\n{A}"),
         (f"Wait. <think>{THOUGHT}</think> {A}", f"Wait. {A}"),
         (f"<think>{THOUGHT}", ""),
+        (f"{A}\n<think>{THOUGHT}", A),
+        (f"analysis{THOUGHT}.assistantfinal{A}", A),
+        ("analysisWe need to find the", ""),
+        (f"<|channel|>final<|message|>{A}<|end|>", A),
         (f"Try ```\nx\n``` first.\n</think>\n{A}", A),
         (f"It is **12**</think>**{A}**", f"**{A}**"),
         ('{"a": 1} is wrong.\n</think>\n{"a": 2}', '{"a": 2}'),
@@ -227,9 +305,44 @@ def test_thinking_is_not_the_answer(shape, logged, answer):
     assert said(shape(logged), text_format="plain") == [(Q, logged)]
 
 
+TRACK = json.dumps({"name": "track", "arguments": ARGUMENTS})
+
+
+@pytest.mark.parametrize(
+    ("logged", "answer"),
+    [
+        (f"<tool_call>\n{TRACK}\n</tool_call>", ""),
+        (f"<think>{THOUGHT}</think>Let me look.\n<tool_call>{TRACK}</tool_call>", "Let me look."),
+        (f"Let me look. <tool_call>{TRACK}", "Let me look."),
+        (f"analysisHm.assistantcommentary to=functions.track json{json.dumps(ARGUMENTS)}", ""),
+        (
+            "<|channel|>commentary to=functions.track <|constrain|>json<|message|>"
+            f"{json.dumps(ARGUMENTS)}<|call|>",
+            "",
+        ),
+    ],
+)
+@pytest.mark.parametrize("shape", [flat, typed, lambda answer: call(completion(assistant(answer)))])
+def test_a_tool_call_that_a_model_wrote_in_its_text_is_a_call(shape, logged, answer):
+    batch = one(shape(logged)).batch
+    used = {"tool_name": "track", "parameters": ARGUMENTS, "step": 1}
+    assert (batch.assistant, batch.agentic) == (answer, {"tools_used": [used]})
+
+
 @pytest.mark.parametrize(
     "answer",
     [
+        '[{"type": "text", "text": "Try this"}, {"type": "product", "sku": "a1"}]',
+        '[{"type": "text", "text": "Hi"}, {"type": "image", "url": "https://example.com"}]',
+        '[{"type": "text", "text": "Hi", "email": "ann@example.com"}]',
+        '{"blocks": [{"type": "text", "text": "Hi"}, {"type": "button", "text": "Go"}]}',
+        '{"content": {"parts": ["wheel", "tyre"]}}',
+        '{"candidates": [{"name": "Bo", "content": {"parts": [{"page": 1}]}}]}',
+        '{"event": "concert", "answer": "Yes"}',
+        "analysis of the parcel is final.",
+        "Qwen has a tag for it. <think> starts a thought.",
+        "Qwen puts calls in <tool_call> tags.",
+        f"```\n<tool_call>\n{TRACK}\n</tool_call>\n```",
         '"To be, or not to be."',
         '"Yes," she said, "no."',
         '{"answer": "Leeds", "confidence": 0.9}',
@@ -281,6 +394,18 @@ def test_text_that_is_encoded_twice():
     "log",
     [
         flat(json.dumps(completion())[:-40]),
+        flat(json.dumps(assistant(email="ann@example.com"))),
+        flat(json.dumps({"finish_reason": "stop", "text": A, "email": "ann@example.com"})),
+        flat(json.dumps({"finish_reason": "done", "text": A})),
+        flat(json.dumps({"content": {"parts": [{"text": "Wheel", "price": 20}]}})),
+        flat(json.dumps({"title": "Parcels", "content": [text()]})),
+        flat(json.dumps({"type": "model", "content": "Fiesta"})),
+        flat('[{"type": "start"}, {"type": "finish"}]'),
+        flat('[{"generated_text": "It is in Le'),
+        flat(json.dumps({"workflow_run_id": "w1", "data": {"outputs": {"text": A}}})),
+        flat('<tool_call>{"name": "track", "argu'),
+        flat("<tool_call>\n<function=track>\n</function>\n</tool_call>"),
+        flat(f"[TOOL_CALLS][{TRACK}]"),
         flat(repr(ChatCompletion.construct(**completion()))),
         flat(f"content={A!r} additional_kwargs={{}}"),
         flat(f"content={A!r} response_metadata={{}} id=None"),
@@ -310,9 +435,28 @@ def test_so_is_a_reply_that_was_logged_as_a_messages_content(content):
     assert said(log, text_format="plain") == [(Q, content)]
 
 
+def test_a_reply_with_keys_of_its_own_is_opened_when_something_shows_that_it_is_one():
+    reply = assistant(region="eu")
+    assert "--text-format json" in refusal(flat(json.dumps(reply))).detail
+    assert said(flat(json.dumps(reply)), text_format="json") == [(Q, A)]
+    assert said(flat(json.dumps(reply | {"usage": {"output_tokens": 3}}))) == [(Q, A)]
+    assert said(flat(json.dumps({"choices": completion()["choices"], "region": "eu"}))) == [(Q, A)]
+    assert said({"input": json.dumps([user()]), "output": json.dumps(reply)}) == [(Q, A)]
+
+
+def test_a_providers_parts_in_a_string_are_not_an_answers_own_blocks():
+    parts = [{"type": "thinking", "thinking": THOUGHT, "signature": "s"}, {"type": "new"}, text()]
+    assert refusal(flat(json.dumps(parts))).code == "unknown_part"
+
+
 def test_an_answer_that_is_an_object():
     assert "--text-format plain" in refusal(flat({"depot": "Leeds"})).detail
-    assert "--text-format plain" in refusal([user(), assistant({"depot": "Leeds"})]).detail
+    assert said([user(), assistant({"depot": "Leeds"})]) == [(Q, '{"depot": "Leeds"}')]
+    assert "--text-format plain" in refusal([user(), assistant({"payload": [text()]})]).detail
+    found = {"places": [{"text": "Leeds", "score": 0.9}]}
+    assert said([user(), assistant(found)]) == [(Q, json.dumps(found))]
+    cards = [{"type": "product", "sku": "a1"}, {"type": "product", "sku": "a2"}]
+    assert said(flat(cards), text_format="plain") == [(Q, json.dumps(cards))]
     assert said(flat({"depot": "Leeds"}), text_format="plain") == [(Q, '{"depot": "Leeds"}')]
 
 

@@ -15,6 +15,7 @@ from tests.support.formats import decode
 
 # The texts have none of these, so any in an answer comes from what was around them.
 STRUCTURE = re.compile(r"[{}\[\]<>]|\b(role|content|assistant)\b")
+PART = re.compile(r'"role": "(assistant|model)", "(content|parts)"|(text", |{)"text": "[^"]*"}')
 
 CHANGES = {
     "null": lambda value: None,
@@ -59,6 +60,14 @@ def answers(log):
         return [batch.assistant for item in error.readable for batch in batches_of(item)]
 
 
+def is_structured_answer(answer, log):
+    """A change can put an object in the place of a message's text. With no message or text part
+    left in it, nothing tells it from an answer in JSON that was logged parsed."""
+    contents = [holder[key] for holder, key in places(log) if key in ("content", "Content")]
+    objects = [json.dumps(content) for content in contents if isinstance(content, dict)]
+    return answer in objects and not PART.search(answer)
+
+
 mutations = st.tuples(st.integers(0, 200), st.sampled_from([*CHANGES, "renamed", "dropped"]))
 
 
@@ -68,7 +77,9 @@ def test_no_changes_give_an_answer_that_holds_structure(name, changes):
     log = json.loads(json.dumps(LOGS[name]))
     for number, change in changes:
         mutate(log, number, change)
-    assert not any(map(STRUCTURE.search, answers(log))), log
+    texts = [text for answer in answers(log) for text in answer.split("\n\n")]
+    found = [text for text in texts if not is_structured_answer(text, log)]
+    assert not any(map(STRUCTURE.search, found)), log
 
 
 def test_nor_does_any_encoding_of_a_request_or_a_reply():

@@ -285,6 +285,14 @@ async def test_a_models_reply_at_the_path_is_read(assistant_server, rest, name):
     assert (await rest().run_batch(batch(), "s1"))[0].assistant == A
 
 
+async def test_a_tool_call_in_the_text_is_no_answer(assistant_server, rest):
+    call = '<tool_call>{"name": "track", "arguments": {}}</tool_call>'
+    assistant_server.respond = {"response": f"{A}\n{call}"}
+    assert (await rest().run_batch(batch(), "s1"))[0].assistant == A
+    assistant_server.respond = {"response": call}
+    assert (await rest(retries=0).run_batch(batch(), "s1")).error.code == "invalid_reply"
+
+
 async def test_thinking_is_left_out_though_its_tag_spans_events(assistant_server, rest):
     assistant_server.respond = stream(*({"response": t} for t in ("<thi", "nk>Hm.</think>", A)))
     assert (await rest().run_batch(batch(), "s1"))[0].assistant == A

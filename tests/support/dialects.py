@@ -135,6 +135,17 @@ STREAMS = {
         {"type": "text-delta", "delta": A},
         {"type": "finish"},
     ],
+    "tgi-stream": [
+        {"token": {"id": 1, "text": "It is in Le", "special": False}, "generated_text": None},
+        {"token": {"id": 2, "text": "eds.", "special": False}, "generated_text": None},
+        {"token": {"id": 0, "text": "</s>", "special": True}, "generated_text": A},
+    ],
+    "dify-stream": [
+        {"event": "workflow_started", "task_id": "t1"},
+        {"event": "message", "task_id": "t1", "answer": "It is in Le"},
+        {"event": "message", "task_id": "t1", "answer": "eds."},
+        {"event": "message_end", "task_id": "t1"},
+    ],
     "ollama-stream": [
         {"model": "m", "message": assistant("It is in Le"), "done": False},
         {"model": "m", "message": assistant("eds."), "done": False},
@@ -155,6 +166,9 @@ REPLIES = {
     "constructor": constructor("AIMessage", content=A),
     "steps": {"steps": [{"content": [text(THOUGHT, "reasoning"), text()], "finishReason": "stop"}]},
     "titan": {"results": [{"outputText": A, "completionReason": "FINISH"}]},
+    "tgi": {"generated_text": A, "details": {"finish_reason": "eos_token", "generated_tokens": 3}},
+    "pipeline": [{"generated_text": A}],
+    "dify": {"event": "message", "conversation_id": "c1", "mode": "chat", "answer": A},
     "agent-kit": {"Content": {"role": "model", "parts": [{"text": A}]}, "FinishReason": "STOP"},
 }
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+from evalstream.model.conversation import ModelCall
 from evalstream.model.result import ClosedBy, Kind, Result, SessionSummary, result_id, unchecked
 from evalstream.model.stored import Retry
 from evalstream.model.work import Scores, SessionWork, TurnWork
@@ -39,7 +40,7 @@ def turn_result(session: SessionWork, work: TurnWork) -> Result:
         "attributes": batch["attributes"].copy(),
         "scores": work.scores.copy(),
         "runner": work.runner_call,
-        "model_call": batch["model_call"],
+        "model_call": call if isinstance(call := batch["model_call"], ModelCall) else None,
         "session": None,
         "clipped": False,
         "source": work.origin,

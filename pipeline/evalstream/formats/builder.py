@@ -12,7 +12,7 @@ from evalstream.formats.embedded import opened
 from evalstream.formats.filtered import FilteredError, Reason
 from evalstream.formats.layout import Layout, Record
 from evalstream.formats.messages.exchanges import read_exchange, read_reference
-from evalstream.formats.messages.notes import NOTED_KEYS, CallNotes, failure_in
+from evalstream.formats.messages.notes import FOUND_CALL, NOTED_KEYS, CallNotes, failure_in
 from evalstream.formats.messages.reader import MessageReader
 from evalstream.formats.messages.replies import is_whole_reply
 from evalstream.formats.messages.spelling import fields_of, spelled
@@ -71,7 +71,7 @@ class Builder:
         needs_work = not NEED_WORK.isdisjoint(fields)
         is_noted = needs_work and not NOTED_KEYS.isdisjoint(fields)
         if is_noted and metadata is None:
-            self.check_call(fields, has_answer=not _is_blank(fields.get("assistant")))
+            self.check_call(fields, has_answer=_is_answered(fields))
         if not is_read:
             self._read_texts(fields)
         if is_noted:
@@ -84,6 +84,7 @@ class Builder:
             session["session_id"], validate = fields["qa_id"], _LONE_TURN
         if needs_work:
             self._prepare(fields)
+        call = fields.pop(FOUND_CALL, None)
         try:
             turn = validate({"metadata": session, "batch": fields})
         except ValidationError:
@@ -91,6 +92,8 @@ class Builder:
                 turn = validate({"metadata": _tidy_session(session), "batch": self._tidy(fields)})
             except ValidationError as error:
                 raise _wrong_shape(error, skip=1, flat=metadata is None) from None
+        if call is not None:
+            _keep_call(turn.batch, call)
         return turn
 
     def session(
@@ -128,10 +131,12 @@ class Builder:
             if _is_blank(turn.get("qa_id")):
                 turn["qa_id"] = f"{stem}#{index + 1}"
             self._prepare(turn)
+            call = turn.pop(FOUND_CALL, None)
             try:
                 batches.append(_BATCH(self._tidy(turn)))
             except ValidationError as error:
                 raise _wrong_shape(error, within=f"conversation[{index}].") from None
+            _keep_call(batches[-1], call)
         try:
             return Dataset(**_tidy_session(session), conversation=batches)
         except ValidationError as error:
@@ -151,9 +156,9 @@ class Builder:
             return
         notes = CallNotes()
         notes.fail([record.get("error"), response or record.get("assistant")])
-        if notes.failed and not getattr(record.get("model_call"), "refused", False):
+        if notes.failed and not getattr(record.get(FOUND_CALL), "refused", False):
             raise FilteredError("failed_call")
-        record.setdefault("model_call", notes.model_call())
+        record.setdefault(FOUND_CALL, notes.model_call())
 
     def check_unanswered(self, fields: Record) -> None:
         """A model's reply under a name that we don't know must not be scored as no answer."""
@@ -240,16 +245,22 @@ class Builder:
 
 def _note_call(fields: Record) -> None:
     """Copies what a turn's own fields say about its call. They also stay where they are."""
-    notes = CallNotes()
-    if isinstance(known := fields.get("model_call"), ModelCall):
-        notes = CallNotes(**dict(known))
-    elif known is not None:
-        return
+    known = fields.get(FOUND_CALL)
+    notes = CallNotes(**dict(known)) if isinstance(known, ModelCall) else CallNotes()
     notes.take(fields_of(fields))
     if notes.failed:
         raise FilteredError("failed_call")
     if call := notes.model_call():
-        fields["model_call"] = call
+        fields[FOUND_CALL] = call
+
+
+def _keep_call(batch: Batch, call: Any) -> None:
+    """A message's own `model_call` wins if it has our shape, and otherwise stays beside ours."""
+    if not isinstance(call, ModelCall) or isinstance(batch.model_call, ModelCall):
+        return
+    if batch.model_call is not None and batch.model_extra is not None:
+        batch.model_extra["model_call"] = batch.model_call
+    batch.model_call = call
 
 
 def is_bare_end(fields: Record) -> bool:
@@ -273,6 +284,11 @@ def _check_copies(shared: Record, turns: int) -> None:
         raise UnreadableError(
             "too_large", f"The session has too many fields of its own to give to {turns:,} turns."
         )
+
+
+def _is_answered(fields: Record) -> bool:
+    has_calls = bool(fields.get("agentic") or fields.get("tools_used"))
+    return has_calls or not _is_blank(fields.get("assistant"))
 
 
 def _is_blank(value: Any) -> bool:

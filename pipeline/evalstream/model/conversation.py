@@ -1,6 +1,5 @@
 """What is evaluated, in Fair Forge's data model."""
 
-from collections.abc import Callable
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Annotated, Any, Literal
@@ -77,16 +76,17 @@ class Batch(BaseModel):
     attributes: Attributes = Field(default_factory=dict)
     event_time: AwareTime | None = None
     end_of_session: bool = False
-    model_call: ModelCall | None = Field(default=None, exclude_if=lambda call: call is None)
+    model_call: ModelCall | Any = Field(default=None, exclude_if=lambda call: call is None)
+    """A value of any other shape is the sender's own, and reaches metrics in `Turn.extra`."""
 
     @field_validator("model_call", mode="wrap")
     @classmethod
-    def _unless_the_senders_own(cls, value: Any, read: Callable[[Any], Any]) -> Any:
-        """Release 0.1 let a message use this name for anything, and those must still be read."""
+    def _unless_the_senders_own(cls, value: Any, _: object) -> Any:
+        """Release 0.1 let a message use this name for anything."""
         try:
-            return read(value)
+            return ModelCall.model_validate(value, extra="forbid")
         except ValidationError:
-            return None
+            return value
 
 
 class SessionMetadata(BaseModel):

@@ -42,6 +42,9 @@ class Turn:
         # A pydantic model's attributes take three times as long to read as a dict's entries.
         session, own = metadata.__dict__, batch.__dict__
         context = session["context"] if own["context"] is None else own["context"]
+        extra, call = batch.__pydantic_extra__ or {}, own["model_call"]
+        if call is not None and not isinstance(call, ModelCall):
+            extra, call = extra | {"model_call": call}, None
         # In the fields' order: by keyword, this call costs three times as much.
         return cls(
             own["query"],
@@ -61,8 +64,8 @@ class Turn:
             own["weight"],
             own["trace_id"],
             own["attributes"],
-            batch.__pydantic_extra__ or {},
-            own["model_call"],
+            extra,
+            call,
         )
 
     @property

@@ -8,7 +8,7 @@ from pydantic import SecretStr
 
 from evalstream.calls.failure import AttemptError, too_large
 from evalstream.errors import ConfigError
-from evalstream.formats.messages.texts import without_thinking
+from evalstream.formats.messages.markup import without_markup
 from evalstream.llm.chat_model import ChatModel
 from evalstream.llm.completion import ChatRequest
 from evalstream.llm.langchain import as_completer
@@ -67,7 +67,7 @@ class LLMRunner(BuiltInRunner):
         reply = await self._completer.attempt(question.request)
         if len(reply.text.encode()) > self.max_reply_bytes:
             raise too_large(self.max_reply_bytes)
-        reply.text = without_thinking(reply.text)
+        reply.text, _ = without_markup(reply.text)
         # A reply that was stopped after some text is an answer: a user would have seen that text.
         if not reply.text and reply.ending == "cut_off":
             raise AttemptError("truncated", "The model ran out of tokens before it answered.")

@@ -22,13 +22,14 @@ from evalstream.calls.failure import (
 from evalstream.calls.json_text import encode_json
 from evalstream.calls.wordings import EventRole, ending_of, role_of_event
 from evalstream.errors import UnreadableError
+from evalstream.formats.messages.markup import without_markup
 from evalstream.formats.messages.notes import CallNotes
 from evalstream.formats.messages.parts import Stream
 from evalstream.formats.messages.reader import MessageReader
 from evalstream.formats.messages.recognising import add_event, holds_parts
 from evalstream.formats.messages.replies import is_reply, read_reply
 from evalstream.formats.messages.spelling import fields_of
-from evalstream.formats.messages.texts import looks_like_messages, without_thinking
+from evalstream.formats.messages.texts import looks_like_messages
 from evalstream.formats.paths import JsonPath
 from evalstream.model.json_size import MOST_VALUES, has_too_many_values
 from evalstream.model.text import mend
@@ -83,9 +84,9 @@ class ReplyReader:
     def _text_of(self, answer: object) -> str:
         """A text may hold thinking, and a service may pass on its model's reply or its events."""
         if isinstance(answer, str) and (self.answer_path or not looks_like_messages(answer)):
-            return without_thinking(answer)
+            return _said_in(answer)
         try:
-            messages = read_reply(_READER, answer, "The reply")
+            messages = read_reply(_READER, answer, "The reply", from_model=isinstance(answer, str))
         except UnreadableError as error:
             code = "disconnected" if error.code == "cut_short" else "invalid_reply"
             raise AttemptError(code, error.detail.partition(". ")[0] + ".") from None
@@ -141,7 +142,7 @@ class ReplyReader:
         if not pieces:
             raise self._no_answer(last)
         # Joined first: a character, or a tag around thinking, may span two events.
-        answer.text = without_thinking(mend("".join(pieces)))
+        answer.text = _said_in(mend("".join(pieces)))
         return answer
 
     async def _events_in(self, response: httpx.Response) -> AsyncGenerator[ServerEvent, None]:
@@ -192,6 +193,13 @@ class ReplyReader:
         shown = excerpt(reply, 120, self.secrets)
         detail = f"The reply has no text at answer_path {self.answer_path!r}: {shown}"
         return AttemptError("invalid_reply", detail)
+
+
+def _said_in(text: str) -> str:
+    said, calls = without_markup(text)
+    if calls and not said:
+        raise AttemptError("invalid_reply", "The reply is a model's tool call, with no answer.")
+    return said
 
 
 def _add_to(stream: Stream, event: ServerEvent) -> bool:

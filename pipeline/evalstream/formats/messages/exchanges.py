@@ -8,7 +8,7 @@ from evalstream.errors import UnreadableError
 from evalstream.formats.embedded import opened, parse_embedded
 from evalstream.formats.filtered import FilteredError, Reason
 from evalstream.formats.layout import Record
-from evalstream.formats.messages.notes import CallNotes
+from evalstream.formats.messages.notes import FOUND_CALL, CallNotes
 from evalstream.formats.messages.parts import Message
 from evalstream.formats.messages.reader import PLAIN_ADVICE, MessageReader, doubtful_reply
 from evalstream.formats.messages.recognising import holds_parts
@@ -161,7 +161,7 @@ class _ChatTurn:
             "agentic": {"tools_used": self.calls} if self.calls else {},
         }
         if self.notes and (call := self.notes.model_call()):
-            fields["model_call"] = call
+            fields[FOUND_CALL] = call
         return fields
 
 

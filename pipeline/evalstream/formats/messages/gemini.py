@@ -44,10 +44,7 @@ class Gemini(Dialect):
     def reply(self, reply: Fields) -> Any:
         if _is_candidate(first_object(reply.get("candidates"))):
             return reply["candidates"][0]
-        if (
-            "parts" in (content := fields_of(reply.get("content")))
-            or content.get("role") == "model"
-        ):
+        if _is_content(reply.get("content")):
             return reply["content"]
         is_blocked = "blockreason" in fields_of(reply.get("promptfeedback"))
         return said(None) if is_blocked else None
@@ -63,5 +60,13 @@ class Gemini(Dialect):
 
 
 def _is_candidate(candidate: Fields) -> bool:
-    content = fields_of(candidate.get("content"))
-    return "finishreason" in candidate or "parts" in content or content.get("role") == "model"
+    return "finishreason" in candidate or _is_content(candidate.get("content"))
+
+
+def _is_content(value: Any) -> bool:
+    """A car has parts too, but they are not a text, a call or the like."""
+    content = fields_of(value)
+    if "role" in content:
+        return content["role"] == "model" or "parts" in content
+    part = first_object(content.get("parts"))
+    return bool(part) and ("text" in part or Gemini().part(part, "") is not None)

@@ -21,6 +21,7 @@ _USAGE = "total_usage usage usage_metadata token_usage usage_details"
 _NESTED = "response_metadata generation_info llm_output metrics amazon-bedrock-invocationMetrics"
 _ERROR = "error error_code error_message"
 _STATUS = "status_code http_status status"
+_SUCCESS = "success ok"
 
 
 def _folded(names: str) -> tuple[str, ...]:
@@ -29,17 +30,20 @@ def _folded(names: str) -> tuple[str, ...]:
 
 _FINISH_KEYS, _INPUT_KEYS, _OUTPUT_KEYS = _folded(_FINISH), _folded(_INPUT), _folded(_OUTPUT)
 _LATENCY_KEYS, _USAGE_KEYS, _NESTED_KEYS = _folded(_LATENCY), _folded(_USAGE), _folded(_NESTED)
-_STATUS_KEYS, _ERROR_KEYS = _folded(_STATUS), _folded(_ERROR)
+_STATUS_KEYS, _ERROR_KEYS, _SUCCESS_KEYS = _folded(_STATUS), _folded(_ERROR), _folded(_SUCCESS)
 _TAKEN_KEYS = frozenset(
     _folded(f"{_FINISH} {_INPUT} {_OUTPUT} {_LATENCY} {_USAGE} {_NESTED}")
     + _folded("incomplete_details prompt_feedback")
 )
 
-_NOTED = f"{_FINISH} {_INPUT} {_OUTPUT} {_LATENCY} {_USAGE} {_STATUS} {_ERROR} response_metadata"
+_NOTED = f"{_FINISH} {_INPUT} {_OUTPUT} {_LATENCY} {_USAGE} {_STATUS} {_ERROR} {_SUCCESS}"
+_NOTED += " response_metadata"
 NOTED_KEYS = frozenset(
     _NOTED.split() + re.sub("_(.)", lambda letter: letter[1].upper(), _NOTED).split()
 )
 """As they are written. An object with none of these needn't be looked at."""
+FOUND_CALL = "found model_call"
+"""The field that holds our `ModelCall` while a turn is built. `model_call` may be the sender's."""
 
 # Vertex AI's protobuf classes print the number of a finish reason.
 _GEMINI_REASONS = "STOP MAX_TOKENS SAFETY RECITATION OTHER BLOCKLIST PROHIBITED_CONTENT SPII"
@@ -153,8 +157,12 @@ def failure_in(record: Fields, has_answer: bool) -> str | None:
             return key
         if isinstance(status, str) and status.lower() in (_FAILED[:1] if has_answer else _FAILED):
             return key
-    errors = () if has_answer else filter(record.get, _ERROR_KEYS)
-    return next((key for key in errors if str(record[key]).lower() not in _NO_ERROR), None)
+    if has_answer:
+        return None
+    for key in filter(record.get, _ERROR_KEYS):
+        if str(record[key]).lower() not in _NO_ERROR:
+            return key
+    return next((key for key in _SUCCESS_KEYS if str(record.get(key)).lower() == "false"), None)
 
 
 def _amount(value: Any) -> float | None:

@@ -55,7 +55,8 @@ def tool_result(result: Fields) -> Part:
 
 def said(content: Any, **more: Any) -> dict[str, Any]:
     """An assistant's message, in the plain form that dialects rewrite theirs to."""
-    return {"role": "assistant", "content": content, **more}
+    # An object is a part here. As a whole content, it could pass for an answer in JSON.
+    return {"role": "assistant", "content": [content] if type(content) is dict else content, **more}
 
 
 @dataclass(slots=True)

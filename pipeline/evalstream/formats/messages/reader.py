@@ -1,19 +1,24 @@
 """Reading messages, part by part. What no dialect knows is an error, and never becomes text."""
 
+import itertools
 from collections.abc import Collection
 from typing import Any
 
 from evalstream.errors import UnreadableError
 from evalstream.formats.embedded import opened, parse_embedded
 from evalstream.formats.messages import recognising
+from evalstream.formats.messages.markup import without_markup
 from evalstream.formats.messages.notes import NOTED_KEYS, CallNotes
 from evalstream.formats.messages.parts import UNKNOWN, Message, Part, tool_call
 from evalstream.formats.messages.recognising import (
     CONTENT_KEYS,
     ROLES,
     SPEAKERS,
+    has_own_keys,
     holds_messages,
     holds_parts,
+    is_own_blocks,
+    is_whole_message,
     part_of,
 )
 from evalstream.formats.messages.requests import Request
@@ -23,7 +28,6 @@ from evalstream.formats.messages.texts import (
     is_plain,
     looks_like_messages,
     looks_like_reply,
-    without_thinking,
 )
 from evalstream.formats.names import how_to_map
 from evalstream.formats.settings import TextFormat
@@ -169,13 +173,17 @@ class MessageReader:
             self.ignore_or_refuse(None, f"{place} has no content that evalstream knows.", fields)
         if isinstance(content, str) and self.text_format != "plain" and content[:1] != "{":
             inner = opened(content)
-            if isinstance(inner, list) and (key == "parts" or holds_parts(inner)):
+            if isinstance(inner, list) and (
+                key == "parts" or (holds_parts(inner) and not is_own_blocks(inner))
+            ):
                 content = inner
         if role == "assistant" and isinstance(content, str) and self.text_format != "plain":
             _check_is_said(content, place)
+        if key == "content" and _is_own_object(content):
+            content = as_json(content)
         self._add_content(message, content, f"{place}.{key or 'content'}")
-        if role == "assistant" and self.text_format != "plain":
-            message.text = without_thinking(message.text)
+        if role == "assistant" and self.text_format != "plain" and not is_plain(message.text):
+            self._take_out_markup(message, place)
         if not message.calls:  # LangChain repeats them in the content.
             calls = opened(
                 fields.get("toolcalls") or first(fields, "functioncall", "toolinvocations")
@@ -184,6 +192,15 @@ class MessageReader:
                 self.call, calls if isinstance(calls, list) else [calls] * bool(calls)
             )
         return message
+
+    def _take_out_markup(self, message: Message, place: str) -> None:
+        message.text, calls = without_markup(message.text)
+        message.hidden |= is_placeholder(message.text)
+        if not all(isinstance(call, dict) and "name" in call for call in calls):
+            raise doubtful_reply(
+                f"{place} has a tool call in its text, in a form that isn't known."
+            )
+        message.calls += map(self.call, calls)
 
     def _tool_message(self, message: Message, content: Any, call_id: Any) -> Message:
         """A tool may return anything, so nothing in its message is unknown."""
@@ -197,59 +214,62 @@ class MessageReader:
         return message
 
     def _add_content(self, message: Message, content: Any, place: str) -> None:
-        pieces = self._pieces(message, content, place)
-        # Providers cut text mid-sentence, and clients send separate paragraphs: only a piece
-        # that would run into the one before gets a line of its own.
-        glued = pieces[:1]
-        for piece in pieces[1:]:
-            apart = glued[-1][-1].isspace() or piece[0].isspace() or piece[0] in ".,;:!?)"
-            glued.append(piece if apart else "\n" + piece)
-        message.text = "".join(glued)
+        parts = self._parts(message, content, place)
+        texts = [part.content for part in parts if part.kind == "text"]
+        if texts and self.text_format != "plain":
+            message.hidden = all(map(is_placeholder, texts))
+        if message.role == "assistant":
+            # A provider cuts its text anywhere, even inside a word, and its SDK joins the parts
+            # with nothing between them. Text on the other side of a tool call is another passage.
+            runs = itertools.groupby(parts, lambda part: part.kind == "text")
+            pieces = ["".join(part.content for part in run) for is_text, run in runs if is_text]
+        else:
+            # A marker tells a judge what was asked about. In an answer it would be scored.
+            shown = [part for part in parts if part.kind in ("text", "media")]
+            pieces = [p.content if p.kind == "text" else f"[{p.content}]" for p in shown]
+        message.text = _kept_apart(pieces)
 
-    def _pieces(self, message: Message, content: Any, place: str) -> list[str]:
-        """Notes calls, results and the like on the message, and gives the pieces of its text."""
+    def _parts(self, message: Message, content: Any, place: str) -> list[Part]:
+        """Its texts, media, calls and results in order. All but texts are noted on the message."""
         if isinstance(content, list):
             return [
-                piece
-                for index, part in enumerate(content)
-                for piece in self._pieces(message, self._opened_part(part), f"{place}[{index}]")
+                part
+                for index, each in enumerate(content)
+                for part in self._parts(message, self._opened_part(each), f"{place}[{index}]")
             ]
         if isinstance(content, str):
-            message.hidden |= self.text_format != "plain" and is_placeholder(content)
-            return [content] if content else []
+            return [Part("text", content)] if content else []
         if not isinstance(content, dict):
-            return [] if is_missing(content) else [as_json(content)]
+            return [] if is_missing(content) else [Part("text", as_json(content))]
         part = part_of(content)
         if part.kind == "refusal":
             message.notes = CallNotes(refused=True)
         if part.kind in ("text", "refusal"):
-            return self._pieces(message, part.content, place)
+            return self._parts(message, part.content, place)
         if part.kind == "tool_call":
             message.calls.append(self._used(part))
         elif part.kind == "tool_result":
             message.results.append((_string(part.call_id), self._result_text(part.content)))
         elif part.kind == "media":
             message.has_media = True
-            # A marker tells a judge what was asked about. In an answer it would be scored.
-            return [] if message.role == "assistant" else [f"[{part.content}]"]
         elif part.kind == "unknown":
             return self._unknown_part(message, content, place)
-        return []
+        return [] if part.kind == "reasoning" else [part]
 
     def _opened_part(self, part: Any) -> Any:
         is_encoded = isinstance(part, str) and self.text_format != "plain"
         return inner if is_encoded and holds_parts(inner := opened(part)) else part
 
-    def _unknown_part(self, message: Message, part: dict[str, Any], place: str) -> list[str]:
+    def _unknown_part(self, message: Message, part: dict[str, Any], place: str) -> list[Part]:
         fields = fields_of(part)
         if "parts" in fields and fields.keys() <= {"parts", "contenttype"}:
-            return self._pieces(message, fields["parts"], place)
+            return self._parts(message, fields["parts"], place)
         name = part.get("type") or next((key for key in part if part[key] is not None), None)
         problem = f"{place} is a part that evalstream doesn't know."
         # An object that is a message's whole content may be an answer in JSON.
         if not place.endswith("]") and name not in list(self._ignored):
             if self.text_format == "plain":
-                return [as_json(part)]
+                return [Part("text", as_json(part))]
             problem += f" {PLAIN_ADVICE}"
         self.ignore_or_refuse(name, problem, part)
         return []
@@ -278,6 +298,31 @@ class MessageReader:
         if call.result is not None:
             used["result"] = call.result
         return _string(call.call_id), used
+
+
+def _kept_apart(pieces: list[str]) -> str:
+    """A piece that would run into the one before gets a line of its own."""
+    lines = pieces[:1]
+    for piece in pieces[1:]:
+        is_apart = lines[-1][-1].isspace() or piece[0].isspace() or piece[0] in ".,;:!?)"
+        lines.append(piece if is_apart else "\n" + piece)
+    return "".join(lines)
+
+
+def _is_own_object(content: Any) -> bool:
+    """A structured answer that was logged parsed: no part itself, and with no message in it."""
+    if type(content) is not dict or part_of(content) is not UNKNOWN:
+        return False
+    return content.keys().isdisjoint(("type", "parts")) and not _has_part_inside(content)
+
+
+def _has_part_inside(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(map(_has_part_inside, value))
+    if not (isinstance(value, dict) and fields_of(value)):
+        return False
+    is_part = part_of(value) is not UNKNOWN and not has_own_keys(value)
+    return is_part or is_whole_message(value) or any(map(_has_part_inside, value.values()))
 
 
 def _check_is_said(content: str, place: str) -> None:

@@ -6,8 +6,10 @@ from typing import Any
 from evalstream.formats.embedded import opened
 from evalstream.formats.messages.anthropic import AnthropicMessages
 from evalstream.formats.messages.bedrock import Bedrock
+from evalstream.formats.messages.dify import Dify
 from evalstream.formats.messages.gemini import Gemini
 from evalstream.formats.messages.gen_ai import GenAI
+from evalstream.formats.messages.hugging_face import HuggingFace
 from evalstream.formats.messages.langchain import LangChain
 from evalstream.formats.messages.notes import CallNotes
 from evalstream.formats.messages.ollama import Ollama
@@ -29,6 +31,8 @@ _DIALECTS = (
     Bedrock(),
     GenAI(),
     Ollama(),
+    HuggingFace(),
+    Dify(),
 )
 _ROLE_NAMES = {
     "system": "system developer",
@@ -46,6 +50,15 @@ SPEAKERS = ("system", "user", "assistant")
 CONTENT_KEYS = ("content", "parts", "value", "text", "contents", "blocks", "message")
 # A message that needs rewriting has one of these.
 _OTHER_FORMS = frozenset(("type", "lc", "parts"))
+# What leads from a reply to its text, and what providers put beside that.
+_REPLY_KEY_NAMES = (
+    "body output response result results chatmessage choices candidates messages generations steps "
+    "completion generation outputtext generatedtext answer audio transcript refusal author sender "
+    "speaker contenttype citations details done donereason completionreason stopsequence phase "
+    "generationid generationinfo llmoutput systemfingerprint servicetier promptfeedback lc kwargs "
+    "event mode taskid messageid conversationid"
+)
+_REPLY_KEYS = frozenset((*CONTENT_KEYS, *_REPLY_KEY_NAMES.split()))
 # A list of messages may start with other items, such as the results of tools.
 _LOOK_AHEAD = 8
 _MOST_PARTS = 32
@@ -134,6 +147,31 @@ def holds_messages(value: Any) -> bool:
 def holds_parts(value: Any) -> bool:
     """Whether it is surely a message's content. An answer may be JSON with a `text` or a `type`."""
     return any(map(_is_surely_part, value[:_MOST_PARTS] if isinstance(value, list) else [value]))
+
+
+def is_own_blocks(value: Any) -> bool:
+    """Whether a list is an answer's own blocks, such as texts and product cards: some are no part
+    of a reply, and the rest are texts of the plainest kind, which any application may have."""
+    if not isinstance(value, list) or not all(type(each) is dict for each in value):
+        return False
+    others = [each for each in value if each.get("type") != "text" or len(each) > 2]
+    is_marked = holds_parts([each for each in others if each.get("type") != "text"])
+    return not is_marked and any(_is_foreign(each) for each in others)
+
+
+def _is_foreign(block: Fields) -> bool:
+    return "type" in block and (part_of(block).kind in ("unknown", "media") or has_own_keys(block))
+
+
+def has_own_keys(value: Any) -> bool:
+    """Whether opening it as a reply would drop something that no provider writes."""
+    if isinstance(value, list):
+        return any(map(has_own_keys, value))
+    if part_of(value).kind not in ("text", "unknown"):
+        return False
+    fields = message_fields(value)
+    keys = filter(fields.get, other_keys(fields))
+    return any(key not in _REPLY_KEYS or has_own_keys(fields[key]) for key in keys)
 
 
 def _is_surely_part(value: Any) -> bool:

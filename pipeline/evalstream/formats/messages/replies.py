@@ -10,18 +10,25 @@ from evalstream.formats.messages.notes import CallNotes, failure_in
 from evalstream.formats.messages.parts import UNKNOWN, Message, Stream, said
 from evalstream.formats.messages.reader import PLAIN_ADVICE, MessageReader, doubtful_reply
 from evalstream.formats.messages.recognising import (
+    has_own_keys,
     holds_messages,
     holds_parts,
     inside_reply,
     is_message,
     is_namesake,
+    is_own_blocks,
     is_stream,
     is_whole_message,
 )
 from evalstream.formats.messages.spelling import Fields, fields_of, first, kind_of, says_more
-from evalstream.formats.messages.texts import STARTS_AS_STREAM, is_sdk_error, looks_like_messages
+from evalstream.formats.messages.texts import (
+    STARTS_AS_STREAM,
+    is_sdk_error,
+    looks_like_messages,
+    looks_like_reply,
+)
 from evalstream.formats.names import how_to_map
-from evalstream.formats.values import as_json, is_missing, quote
+from evalstream.formats.values import as_json, as_text, is_missing, quote
 
 # Logs put a reply under these. An answer that is JSON may have them too, so they prove nothing.
 _WRAPPERS = (
@@ -34,7 +41,7 @@ _WRAPPERS = (
     "choices",
     "candidates",
 )
-_ALTERNATIVES = {"index", "generationinfo", "logprobs", "safetyratings"}
+_ALTERNATIVES = {"index", "generationinfo", "logprobs", "safetyratings", "generatedtext"}
 _DONE = "[DONE]"
 _DEEPEST = 20
 
@@ -74,6 +81,30 @@ def _is_api_error(reply: Fields) -> bool:
     )
 
 
+def _is_own_answer(value: Any) -> bool:
+    """A model may well be asked for blocks with a `type` and a text, or about a customer."""
+    if isinstance(value, list):
+        return is_own_blocks(value) and not (holds_messages(value) or is_stream(value))
+    return holds_parts(value) or is_namesake(value)
+
+
+def _is_an_apis(notes: CallNotes) -> bool:
+    return bool(notes.input_tokens or notes.output_tokens or notes.refused or notes.failed)
+
+
+def _has_oddities(text: str, reply: Any, messages: list[Message]) -> bool:
+    """Whether something in it is not as providers write it."""
+    if is_stream(reply):
+        return not any(message.text or message.calls for message in messages)
+    fields = fields_of(reply)
+    if fields.keys().isdisjoint(("finishreason", "stopreason")):
+        if looks_like_reply(text):  # Its finish reason is inside a choice, as only an API has it.
+            return False
+    elif not looks_like_reply(text):  # Its finish reason is in words of its own.
+        return True
+    return fields.get("type") == "model" or has_own_keys(reply)
+
+
 def decoded(text: str, encoded: bool) -> Any:
     """A text with one layer of JSON's quotes taken off. A quotation has them too, so they stay
     unless the log is known to be `encoded`, or the text has JSON's escapes in it."""
@@ -91,9 +122,10 @@ def read_reply(
 ) -> list[Message]:
     """Its messages. The last one has the notes on the call.
 
-    `from_model` says that an object must be a model's reply, and can't be an answer in JSON.
+    `from_model` says that this is a log of the call, and not a field for the answer. An object is
+    then a model's reply, and an API's error is a failed call.
     """
-    opening = _Opening(reader, place)
+    opening = _Opening(reader, place, from_model)
     if isinstance(value, str):
         opening.text(value, encoded or reader.text_format == "json")
     elif isinstance(value, dict | list) and value and not (from_model or is_reply(value)):
@@ -117,8 +149,8 @@ def read_reply(
 
 
 class _Opening:
-    def __init__(self, reader: MessageReader, place: str) -> None:
-        self._reader, self._place = reader, place
+    def __init__(self, reader: MessageReader, place: str, from_model: bool) -> None:
+        self._reader, self._place, self._from_model = reader, place, from_model
         self._layers = 0
         self.messages: list[Message] = []
         self.notes = CallNotes()
@@ -126,14 +158,11 @@ class _Opening:
     def text(self, text: str, encoded: bool) -> None:
         if self._reader.text_format == "plain":
             return self._say(text)
-        if is_sdk_error(text):
-            return self.notes.fail(text)
         inner = opened(text)
-        # A model may well be asked for one object with a `type` and a text, or about a customer.
-        if is_reply(inner) and not (
-            type(inner) is dict and (holds_parts(inner) or is_namesake(inner))
-        ):
-            return self.value(inner)
+        if is_sdk_error(text) or _is_api_error(fields_of(as_text(inner))):
+            return self._error(text)
+        if is_reply(inner) and not _is_own_answer(inner):
+            return self._reply_in(text, inner, is_sure=encoded and self._from_model)
         if (inner := decoded(text, encoded)) is not text:
             return self.text(inner, False) if isinstance(inner, str) else None
         if (events := _events_in(text)) and is_stream(events):
@@ -145,13 +174,36 @@ class _Opening:
             )
         return self._say(text)
 
+    def _error(self, text: str) -> None:
+        """In a log of the call, it failed. In a field for the answer, the user was shown this."""
+        self.notes.fail(text)
+        if self.notes.failed and not self._from_model:
+            self.notes.failed = False
+            self._say(text)
+
+    def _reply_in(self, text: str, reply: Any, *, is_sure: bool) -> None:
+        """An answer in JSON may resemble a reply, and opening it would hide the rest from metrics.
+
+        It `is_sure` to be a reply in a log that keeps its requests in strings too.
+        """
+        self.value(reply)
+        notes = [self.notes, *(message.notes for message in self.messages if message.notes)]
+        if is_sure or self._reader.text_format == "json" or any(map(_is_an_apis, notes)):
+            return
+        if _has_oddities(text, reply, self.messages):
+            raise doubtful_reply(
+                f"{self._place} may be a model's reply, or an answer in JSON that resembles one. "
+                "If it is a reply, set `text_format: json` or --text-format json."
+            )
+
     def unsure(self, value: Any) -> None:
         """An object or a list that no dialect claims."""
         parts = value if isinstance(value, list) else []
-        if parts and all(isinstance(part, dict) and "type" in part for part in parts):
-            return self._say(value)
-        if self._reader.text_format == "plain":
+        is_typed = parts and all(isinstance(part, dict) and "type" in part for part in parts)
+        if self._reader.text_format == "plain" and (not is_typed or is_own_blocks(parts)):
             return self._say(as_json(value))
+        if is_typed:
+            return self._say(value)
         raise UnreadableError(
             "wrong_shape",
             f"{self._place} should be a valid string or a model's reply. Say where the answer is "

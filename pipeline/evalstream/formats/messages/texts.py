@@ -1,8 +1,9 @@
-"""What a text may be other than what was said: thinking, a placeholder, or a dump of messages."""
+"""What a text may be other than what was said: a placeholder, or a dump of messages."""
 
 import re
 
 from evalstream.formats.embedded import opened
+from evalstream.formats.messages.markup import BARE_CHANNEL, MARKS
 
 # What tracers and gateways write in place of content that they hide or drop, and what a program
 # logs when it prints a stream or a promise without waiting for it.
@@ -12,28 +13,6 @@ _PLACEHOLDER = re.compile(
     r"|(?i:[<\[](?:content )?(?:redacted|omitted|masked|hidden|filtered)[>\]])"
     r"|<fully masked due to failed mask function>|<truncated due to size exceeding limit>)\s*"
 )
-_TAGS = "think|thinking|thought|reasoning|seed:think"
-# In a sentence about a tag, the tag starts a phrase in brackets or in bold, or is the subject.
-_NOT_SET_OFF = r"(?<! [(\[*])(?<! \*\*)"
-_NOT_SUBJECT = r"(?! (?:tags?|tokens?|blocks?|and|is) )"
-# Each opening of a model's thinking, and its close. After the usual tags come Mistral's, Kimi's,
-# Open WebUI's and gpt-oss's.
-_THINKING = (
-    (re.compile(rf"\s*<(?i:{_TAGS})>{_NOT_SUBJECT}"), re.compile(rf"</(?i:{_TAGS})>")),
-    (re.compile(r"\s*\[THINK\]"), re.compile(r"\[/THINK\]")),
-    (re.compile(r"\s*◁think▷"), re.compile("◁/think▷")),
-    (re.compile(r'\s*<details type="(?:reasoning|tool_calls)"'), re.compile("</details>")),
-    (
-        re.compile(r"\s*(?:<\|start\|>assistant)?<\|channel\|>analysis"),
-        re.compile(r"<\|channel\|>final<\|message\|>"),
-    ),
-)
-# In a sentence about the tag, a space or a quote comes before it and more words after it.
-_LONE_CLOSE = re.compile(rf"""(?<![ `'"]){_NOT_SET_OFF}</think>|</think>(?=[ \t]*\n)""")
-_LATER_THINKING = re.compile(
-    rf"""(?:(?<![ `'"])|(?<=[.!?] )){_NOT_SET_OFF}<think>{_NOT_SUBJECT}.*?</think>\s*""", re.DOTALL
-)
-_MOST_TAGS = 50
 
 STARTS_AS_STREAM = re.compile(r"\s*+(?::.*+\s++)?(?:(?:event|id): ?\S++\s++){0,2}data: ?\{")
 # Events of plain text, and the numbered lines of Vercel's older data stream.
@@ -46,18 +25,21 @@ _IS = r"""\\*["']?\s*[:=]\s*\\*["']"""
 _HAS_ROLE = re.compile(rf"\brole{_IS}(?:assistant|model|user|system|ai|human|tool)\b")
 _HAS_CONTENT = re.compile(r"""\b(?:content|parts|text|tool_calls)\\*["']?\s*[:=]""")
 _OF_A_WHOLE_REPLY = re.compile(
-    rf"\b(?:finish|stop)_?[rR]eason{_IS}(?i:stop|length|end_turn|max_tokens|tool|content)"
+    rf"\b(?i:(?:finish|stop)_?reason{_IS}(?:stop|length|end_turn|max_tokens|tool|content|complete))"
     rf"""|\bobject{_IS}(?:chat\.completion|text_completion)\b|\bfinish_reason\\*": ?null"""
 )
 _OF_AN_API = re.compile(
     rf"""\bobject{_IS}response\b|\bdelta\\*["']: ?\{{\\*["'](?:content|role)\b"""
-    rf"""|\btype{_IS}(?:output_|input_)?text\\*["'],\s*\\*["']?text\b"""
+    rf"""|\bevent{_IS}(?:agent_)?message\\*["'](?s:.{{0,400}}?)\banswer\b"""
+    r"""|\b(?:generated_text|workflow_run_id)\\*["']?\s*[:=]"""
     r"""|\b(?:choices|candidates)\\*["']:\s*\[\s*\{\s*\\*["'](?:index|message|delta|content)\\*["']:"""
     r"""\s*(?:0|\{)|\bparts\\*["']:\s*\[\s*\{\s*\\*["']text\b|\badditional_kwargs\b"""
     rf"|\btype{_IS}(?:response\.|constructor\b|message_start\b|(?:text|reasoning)-delta\b)"
     r"|\b(?:response|usage)_metadata=|^\[?(?:AIMessage\w*|\w*RunResult)\(\w+='"
     r"|\bTextBlock\(|\boutput(?:BodyJson|Text)\b|\bcontentBlockDelta\b"
 )
+_TEXT_PART = re.compile(rf"""\btype{_IS}(?:output_|input_)?text\\*["'],\s*\\*["']?text\b""")
+_LISTS_PARTS = re.compile(r"""\b(?:content|parts)\\*["']:""")
 # A string, which may be cut short; a bracket; a stray backslash; a word, or a new line of code.
 _DUMP_TOKEN = re.compile(
     r"""(?s:"(?:[^"\\]++|\\.)*+"?|'(?:[^'\\]++|\\.)*+'?)|(?P<open>[\[{(<])|(?P<close>[\]})>])"""
@@ -69,11 +51,13 @@ is_sdk_error = re.compile(_SDK_ERROR).match
 # Every reply that a dialect knows has a key that starts with one of these.
 _KEY_OF_A_REPLY = re.compile(
     r"""["'](?i:role|from|type|kind|part|sender|speaker|author|choices|candidates|finish|stop"""
-    r"|prompt|output|generation|done|error|message|tool|function|content|object|lc|additional)"
+    r"|prompt|output|generat|done|error|message|tool|function|content|object|lc|additional"
+    r"|event|workflow)"
 )
-_FIRST_OF_MORE = frozenset(' \t\r\n{["<_:deiRr0fbE◁')
+_FIRST_OF_MORE = frozenset(' \t\r\n{["<_:adeiRr0fbE◁')
 _may_be_more = re.compile(
-    rf"""[\s{{\["<_:◁]|data:|event:|id:|[0f]:|b'|REDA|redacted-|{_SDK_ERROR}|{_PRINTED}"""
+    rf"""[\s{{\["<_:◁]|data:|event:|id:|[0f]:|b'|REDA|redacted-"""
+    rf"|{BARE_CHANNEL}|{_SDK_ERROR}|{_PRINTED}"
 ).match
 
 
@@ -84,14 +68,14 @@ def is_plain(text: object) -> bool:
     # Looking for one character is several times quicker than any pattern.
     if (text[:1] in _FIRST_OF_MORE or "=" in text) and _may_be_more(text):
         return False
-    return "<" not in text or "</think>" not in text
+    return "<" not in text or not MARKS.search(text)
 
 
 def is_own_json(answer: object) -> bool:
     """A quick test that most structured answers pass, which spares them every dialect's look."""
     if type(answer) is not str or not answer.startswith("{") or _KEY_OF_A_REPLY.search(answer):
         return False
-    return "<" not in answer or "</think>" not in answer
+    return "<" not in answer or not MARKS.search(answer)
 
 
 def may_be_opened(text: str) -> bool:
@@ -109,7 +93,12 @@ def looks_like_messages(text: str) -> bool:
         return True
     if not _STARTS_AS_DUMP.match(text):
         return False
-    has_signs = _OF_AN_API.search(text) or (_HAS_ROLE.search(text) and _HAS_CONTENT.search(text))
+    has_signs: object = _OF_AN_API.search(text) or (
+        _HAS_ROLE.search(text) and _HAS_CONTENT.search(text)
+    )
+    if not has_signs and _TEXT_PART.search(text):
+        # An answer in JSON may have blocks of text too, but it is whole and they are no `content`.
+        has_signs = opened(text) is text or _LISTS_PARTS.search(text)
     return bool(has_signs) and not _goes_on_in_words(text)
 
 
@@ -129,25 +118,3 @@ def _goes_on_in_words(text: str) -> bool:
             return True
         depth += (token.lastgroup == "open") - (token.lastgroup == "close")
     return False
-
-
-def without_thinking(text: str) -> str:
-    """Thinking that is never closed ran out of tokens, and leaves no answer."""
-    if "<" not in text and "[THINK]" not in text and "◁" not in text:
-        return text
-    if opened(text) is not text:  # A tag inside an answer's JSON is a part of its data.
-        return text
-    for _ in range(_MOST_TAGS):
-        close = next((close for opening, close in _THINKING if opening.match(text)), None)
-        if close is None:
-            break
-        end = close.search(text)
-        text = text[end.end() :].lstrip().removesuffix("<|return|>") if end else ""
-    # Some chat templates put the opening tag in the prompt, so the answer has only the close.
-    end = _LONE_CLOSE.search(text)
-    before = text[: end.start()] if end else ""
-    if end and "<think>" not in before and before.count("```") % 2 == 0:
-        text = text[end.end() :].lstrip()
-    if "```" not in text and 0 < text.count("<think>") < _MOST_TAGS:
-        text = _LATER_THINKING.sub("", text)
-    return text

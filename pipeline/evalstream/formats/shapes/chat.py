@@ -17,7 +17,7 @@ from evalstream.formats.messages.exchanges import (
 from evalstream.formats.messages.notes import NOTED_KEYS, CallNotes
 from evalstream.formats.messages.parts import Message
 from evalstream.formats.messages.recognising import inside_reply, is_message
-from evalstream.formats.messages.replies import read_reply
+from evalstream.formats.messages.replies import is_reply, read_reply
 from evalstream.formats.messages.requests import MESSAGE_KEYS, SYSTEM_KEYS, Request, find_request
 from evalstream.formats.messages.spelling import fields_of, spelled
 from evalstream.formats.names import meanings
@@ -69,8 +69,10 @@ def read_call(
     logged_apart = fields.pop("assistant", None)
     if is_named := "assistant" in build.mapped:
         response, logged_apart = build.mapped.pop("assistant"), None
-    if response is not None and not NOTED_KEYS.isdisjoint(fields):
-        build.check_call(fields, has_answer=False, response=response)
+    may_have_failed = response is not None and not NOTED_KEYS.isdisjoint(fields)
+    if may_have_failed:  # Before it is read, since the body of an error can have any shape.
+        body = opened(response)
+        build.check_call(fields, has_answer=type(body) is str or is_reply(body), response=response)
     if isinstance(request, Request):
         asked, settings = build.reader.request(request), request.fields
     else:
@@ -81,6 +83,8 @@ def read_call(
             build.check_unanswered(fields)
     place = build.options.fields.get("response") or "response"
     reply = read_reply(build.reader, response, place, encoded=encoded, from_model=True)
+    if may_have_failed and not any(message.text or message.calls for message in reply):
+        build.check_call(fields, has_answer=False, response=response)
     if response is None and asked and asked[-1].role != "assistant":
         reply = _failure(fields, build)
     sure = encoded or not isinstance(response, str)

@@ -6,6 +6,7 @@ from evalstream.formats.builder import Builder
 from evalstream.formats.filtered import FilteredError
 from evalstream.formats.layout import Record
 from evalstream.formats.messages.exchanges import Exchanges
+from evalstream.formats.messages.notes import FOUND_CALL
 from evalstream.formats.traces.conventions import documents_of, messages_of, notes_of
 from evalstream.formats.traces.otlp import groups_in
 from evalstream.model.conversation import Item
@@ -66,7 +67,7 @@ def read(span: Record, build: Builder) -> list[Item]:
     if notes.failed:
         raise FilteredError("failed_call")
     if is_mapped:
-        turn: Record = {"model_call": notes.model_call()}
+        turn: Record = {FOUND_CALL: notes.model_call()}
     else:
         turn = Exchanges(messages_of(span, build.reader, notes)).last()
     service = span["resource"].get("service.name")

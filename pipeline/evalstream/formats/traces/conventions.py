@@ -122,7 +122,7 @@ def _output(
     # OpenInference has no attribute for a refusal, which is then only in the whole reply.
     if replies and not is_reply(opened(whole)):
         return replies
-    return read_reply(reader, whole, _OUTPUT)
+    return read_reply(reader, whole, _OUTPUT, from_model=True)
 
 
 def _asks_for_choices(attributes: Record) -> bool:
