@@ -340,6 +340,7 @@ def test_a_tool_call_that_a_model_wrote_in_its_text_is_a_call(shape, logged, ans
         '{"candidates": [{"name": "Bo", "content": {"parts": [{"page": 1}]}}]}',
         '{"event": "concert", "answer": "Yes"}',
         "analysis of the parcel is final.",
+        "<|channel|> is one of its special tokens.",
         "Qwen has a tag for it. <think> starts a thought.",
         "Qwen puts calls in <tool_call> tags.",
         f"```\n<tool_call>\n{TRACK}\n</tool_call>\n```",

@@ -27,7 +27,8 @@ _MOST_TAGS = 50
 
 # gpt-oss writes on channels. A server that drops its special tokens runs their names into the text.
 BARE_CHANNEL = r"analysis(?:(?:We|The|User|I|Need) |(?s:\S.*?)assistant(?:final|commentary))"
-_CHANNELS = re.compile(rf"\s*(?:<\|start\|>assistant|<\|channel\|>|{BARE_CHANNEL})")
+_CHANNEL = r"(?:<\|start\|>assistant[^<]*)?<\|channel\|>(?:analysis|commentary|final)"
+_CHANNELS = re.compile(rf"\s*(?:{_CHANNEL}|{BARE_CHANNEL})")
 _FINAL_CHANNEL = re.compile(r"<\|channel\|>final.{0,40}?<\|message\|>|assistantfinal")
 _CHANNEL_CALL = re.compile(
     r"\bto=(?:functions\.)?(?P<name>[\w.-]{1,200})[^{]{0,80}(?P<input>\{.*)", re.DOTALL
