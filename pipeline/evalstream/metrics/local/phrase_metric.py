@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from evalstream.metrics.base import Metric
-from evalstream.metrics.text.phrasebook import BUILT_IN, Language, Phrasebook
+from evalstream.metrics.text.phrasebook import BUILT_IN, Kind, Language, Phrasebook
 from evalstream.model.turn import Turn
 
 
@@ -13,6 +13,7 @@ class PhraseMetric(Metric):
 
     needs = ("answer", "text")
     higher_is_better = False
+    _looks_for: Kind
     _phrasebook = BUILT_IN
 
     def __init__(self, *, phrases: str | Sequence[str] | None = None, **options: Any) -> None:
@@ -26,6 +27,10 @@ class PhraseMetric(Metric):
     def languages_of(self, text: str, turn: Turn) -> tuple[Language, ...]:
         """The languages whose phrases to look for. None if the text is in one that has none."""
         languages = self._phrasebook.languages_of(text, turn.language)
-        english = self._phrasebook["en"]
+        english = self._phrasebook.english
+        if languages is english:
+            return languages
+        if not languages or not languages[0].has(self._looks_for):
+            return ()
         # A model that answers in another language often falls back on English to refuse.
-        return (*languages, english) if languages and english not in languages else languages
+        return languages if english[0] in languages else languages + english

@@ -1,11 +1,11 @@
-"""Naming and detecting languages, from scripts and function words alone."""
+"""Naming and detecting languages, from scripts and frequent words alone."""
 
 import re
-from collections import Counter
-from collections.abc import Mapping
-from functools import cache
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Set
+from functools import cached_property
 
-from evalstream.metrics.text.words import word_set, words
+from evalstream.metrics.text.words import word_set
 from evalstream.model.turn import Turn
 
 # Each language's code, then its other names: English first.
@@ -58,7 +58,6 @@ _FREQUENT = {
     "vi": "và là của có không được trong cho một các những bạn tôi này với để khi thể",
 }
 _WORDS = {code: word_set(listed) for code, listed in _FREQUENT.items()}
-_ONLY_ENGLISH = _WORDS["en"].difference(*(_WORDS[code] for code in _WORDS if code != "en"))
 
 # To choose phrases for a text, a few words must do, and a language that has no phrases must not
 # be taken for a neighbour that has. These add the words of short answers, and more languages.
@@ -82,16 +81,17 @@ _TELLING = {
         informazioni l puoi giorni""",
     "nl": """ja nee helaas sorry spijt me mij daar daarmee hiermee daarbij helpen weet heb heeft
         hebben kunt kunnen om uit nog wel dan ze zij hij bedankt graag zal mag niets over door""",
-    "sv": "nej tyvärr hjälpa dig vet ledsen tack inget ingen din ditt men så här",
+    "sv": "nej tyvärr hjälpa dig vet ledsen tack inget ingen din ditt men så här oss vid han hon",
     "da": "nej desværre hjælpe dig ved beklager tak ingen din dit men så her",
     "no": "nei dessverre hjelpe deg vet beklager takk ingen din ditt men så her",
     "fi": "en valitettavasti auttaa tiedä kiitos kyllä pysty tässä siinä sinua oli sen hän",
-    "pl": "niestety przepraszam pomóc wiem tak tym ci mam za",
+    "pl": "niestety przepraszam pomóc wiem tak tym ci mam za moge pomoc",
     "cs": "nemohu nemůžu bohužel pomoci nevím ano vám tím si ve za",
-    "ro": "pot ajuta rău îmi pare știu te vă asta acest această ce am fost",
+    "ro": """pot ajuta rău îmi pare știu te vă asta acest această ce am fost in si sa ma ca va imi
+        asa doar dintre""",
     "hu": "sajnos sajnálom tudok tudom segíteni ebben igen el volt",
     "tr": "üzgünüm maalesef yardımcı olamam edemem bilmiyorum evet hayır konuda",
-    "id": "maaf membantu tahu boleh kami kamu tersebut sudah juga",
+    "id": "maaf membantu tahu boleh kami kamu tersebut sudah juga telah atas terima oleh",
     "vi": "xin lỗi giúp biết",
     "ca": """el la els les de del dels que i en un una és per amb no es seu seva al als com més
         però està són aquest aquesta això pot puc hi ha molt també sobre té tinc què a o si sense
@@ -115,12 +115,23 @@ _TELLING = {
     # Hindi as it is typed in Latin letters.
     "hinglish": "hai hain nahi nahin main mein aap aapki aapka ka ki ke ko kar sakta sakti madad",
 }
+_THE = re.compile(" the [a-z]")
+_PLAINLY_ENGLISH = word_set(
+    """the and of to is are were that this with for you your have has not it be from they will would
+    can which what there their but or at by how my if she his been about does The This That There
+    You Your It I I'm I’m can't can’t cannot don't don’t that. Yes, Sorry,"""
+)
+_NOT_ENGLISH = word_set(
+    " ".join(words for code, words in (*_FREQUENT.items(), *_TELLING.items()) if code != "en")
+) - word_set(f"{_FREQUENT['en']} {_TELLING['en']} come per men main")
 # Letters that no Latin language with built-in phrases has, inside a word that is not a name.
 _OTHER_LETTER = re.compile(
     r"(?<!\w)(?=[^A-Z])\w{0,30}?"
     "[åøðþýāăąćčďđēėęěğīįıķĺļľłńņňőŕřśşšţťūůűųźżžơưșțəɓɗƙ\u1ea0-\u1ef9]"
 )
+_UMLAUT = re.compile(r"(?<!\w)[a-z]{0,30}[äö]")
 _PROSE = re.compile(r"(?<!\S)[a-zß-ɏ]{1,30}(?: [a-zß-ɏ]{1,30}){5,}")
+_ENGLISH_ENDING = re.compile(r"(?:ing|ed|ly|tions?|ity|ies)\b")
 _SPOKEN_WORD = re.compile(r"[^\s!-@\[-`{-¿।،؟‐-⁞]+")
 # What gives away a language that shares its script with Russian, Arabic, Hindi or Chinese.
 _LOOK_ALIKES = {
@@ -199,64 +210,84 @@ def _by_script(sample: str, letters: int) -> frozenset[str]:
     return word_set("zh" if codes == "zh ja" and count >= 12 else codes)
 
 
-def likely_languages(
-    text: str, declared: str | None, wanted: frozenset[str], taught: Mapping[str, frozenset[str]]
-) -> list[str]:
-    """Which of the wanted languages a text may be in, likeliest first. None, if it is in another.
+class Recogniser:
+    """Says which of some languages a text may be in, however short it is.
 
-    Where `detect` says nothing about a short text, this goes by what little there is, and then by
-    the declared language. `taught` has more frequent words, by language.
+    Where `detect` says nothing, this goes by what little there is, and then by what was declared.
     """
-    sample = _CODE_OR_LINK.sub(_unless_a_stop, text[:_SAMPLE])
-    said = _SPOKEN_WORD.findall(sample)
-    distinct = {word.lower() for word in said}
-    foreign = len(_OTHER_SCRIPT.findall(sample))
-    latin = sum(len(word) for word in said if word.isascii())
-    # Latin letters count for less: they spell product names in every language.
-    if foreign >= 2 and 3 * foreign > latin:
-        own = [code for code, listed in taught.items() if len(listed & distinct) >= 2]
-        codes = _written_in(sample.lower(), foreign, declared)
-        if "und" in codes and declared and declared in taught:
-            own.append(declared)
-        return [code for code in dict.fromkeys([*own, *codes]) if code in wanted]
-    # One word such as "van" or "die" may be part of a name. A long one is seldom a coincidence.
-    hits: dict[str, float] = {
-        code: sum(1 + (len(word) > 5) for word in listed & distinct)
-        for code, listed in _known_words(taught).items()
-    }
-    if not sample.isascii() and (odd := len(_OTHER_LETTER.findall(sample))):
-        hits["und"] = 2 * odd - 0.25 if odd * 12 > len(said) else 0
-        hits |= {code: hits[code] + hits["und"] for code in taught if hits[code] > 1}
-    if declared and declared not in wanted:
-        hits[declared] = max(hits.get(declared, 0), 1) + 0.75
-    else:
-        hits[declared or "en"] = hits.get(declared or "en", 0) + 0.5
-    best = max(hits[code] for code in wanted if code in hits)
-    if max(hits.values()) > max(best, 1.5):
-        return []
-    # Running prose that has hardly any known word is in a language that is not listed.
-    prose = sum(run.count(" ") + 1 for run in _PROSE.findall(sample))
-    if best < min(prose / 7, 4) and declared not in taught:
-        return []
-    likely = [code for code in hits if code in wanted and hits[code] > 0.6 * best]
-    if best < 2:
-        return list(dict.fromkeys([declared if declared in likely else "en", *likely]))
-    return sorted(likely, key=lambda code: -hits[code])
+
+    def __init__(self, built_in: Set[str], taught: Mapping[str, Set[str]]) -> None:
+        """`taught` has each language that a user's file is about, with the words that it lists."""
+        self._wanted = {*built_in, *taught}
+        self._added = [code for code in taught if code not in built_in]
+        self._taught = taught
+
+    def likely(self, text: str, declared: str | None) -> list[str]:
+        """The languages, likeliest first. None, if the text is in another."""
+        sample = _CODE_OR_LINK.sub(_unless_a_stop, text[:_SAMPLE])
+        said = _SPOKEN_WORD.findall(sample.lower())
+        hits: defaultdict[str, float] = defaultdict(float)
+        for word in self._users_of.keys() & said:
+            for code in self._users_of[word]:
+                # A word such as "van" may be part of a name. A long one is seldom a coincidence.
+                hits[code] += 1 if len(word) < 6 else 2
+        if not sample.isascii():
+            foreign = len(_OTHER_SCRIPT.findall(sample))
+            # Latin letters count for less: they spell product names in every language.
+            if foreign >= 2 and 3 * foreign > sum(map(len, filter(str.isascii, said))):
+                codes = _written_in(sample.lower(), foreign, declared)
+                unnamed = declared if "und" in codes else None
+                added = [code for code in self._added if hits[code] >= 2 or code == unnamed]
+                return [code for code in dict.fromkeys(added + codes) if code in self._wanted]
+            self._weigh_letters(sample, len(said), hits)
+        return self._leaders(sample, declared, hits)
+
+    def _weigh_letters(self, sample: str, words: int, hits: defaultdict[str, float]) -> None:
+        odd = len(_OTHER_LETTER.findall(sample))
+        if odd > words / 12:
+            most = max([1, *hits.values()])
+            hits["und"] = 2 * odd - 0.25
+            # The letters may be those of a language that a user added.
+            for code in self._added:
+                hits[code] += 2 * odd if hits[code] >= most else 0
+        if words > 3 and hits["de"] <= words // 12 and _UMLAUT.search(sample):
+            hits["fi"] += 2  # Finnish has few short words to go by.
+
+    def _leaders(
+        self, sample: str, declared: str | None, hits: defaultdict[str, float]
+    ) -> list[str]:
+        # The declared language wins a tie. With no phrases, it also wins against a single word.
+        usual = declared or "en"
+        hits[usual] = hits[usual] + 0.5 if usual in self._wanted else max(hits[usual], 1) + 0.75
+        ranked = sorted(self._wanted & hits.keys(), key=lambda code: (-hits[code], code))
+        best = hits[ranked[0]] if ranked else 0
+        if max(hits.values()) > max(best, 1.5):
+            return []
+        if best < 4 and declared not in self._added:
+            # Running prose with hardly a known word is in a language that is not listed here.
+            prose = " ".join(_PROSE.findall(sample))
+            if best + len(_ENGLISH_ENDING.findall(prose)) < len(prose.split()) / 7:
+                return []
+        likely = [code for code in ranked if hits[code] > 0.6 * best]
+        if best < 2 and sample.isascii():
+            # One shared word, as in "No." or "Los Angeles", is too little to leave English for.
+            return [usual] if ranked[0] == usual else list(dict.fromkeys(["en", *likely]))
+        return likely
+
+    @cached_property
+    def _users_of(self) -> dict[str, set[str]]:
+        """For each frequent word, the languages that have it."""
+        users = defaultdict(set)
+        listed = [(code, words.split()) for code, words in (*_FREQUENT.items(), *_TELLING.items())]
+        for code, words in (*listed, *self._taught.items()):
+            for word in words:
+                users[word].add(code)
+        return dict(users)
 
 
 def _unless_a_stop(match: re.Match[str]) -> str:
     """Blank code and links, but not Korean or Chinese that goes on straight after a full stop."""
     return match[0] if _OTHER_SCRIPT.match(match[0]) else " "
-
-
-@cache
-def _built_in_words() -> dict[str, frozenset[str]]:
-    return {code: word_set(f"{_FREQUENT.get(code, '')} {more}") for code, more in _TELLING.items()}
-
-
-def _known_words(taught: Mapping[str, frozenset[str]]) -> dict[str, frozenset[str]]:
-    known = _built_in_words()
-    return known | {code: more.union(known.get(code, ())) for code, more in taught.items()}
 
 
 def _written_in(sample: str, letters: int, declared: str | None) -> list[str]:
@@ -276,10 +307,14 @@ def _written_in(sample: str, letters: int, declared: str | None) -> list[str]:
 def is_plainly_english(text: str) -> bool:
     """A cheap test that most English passes, and little else."""
     opening = text[:200]
-    if " the " in opening and opening.isascii():
-        return True
-    latin = opening.isascii() or not _OTHER_SCRIPT.search(opening)
-    return latin and len(_ONLY_ENGLISH.intersection(words(opening))) >= 2
+    if opening.isascii() and _THE.search(opening):
+        return True  # Most traffic ends here.
+    said = opening.split()
+    english = len(_PLAINLY_ENGLISH.intersection(said))
+    # A title such as "Lord of the Rings" doesn't make a Spanish sentence English.
+    if english < 2 or (english < 5 and english <= 2 * len(_NOT_ENGLISH.intersection(said))):
+        return False
+    return opening.isascii() or not _OTHER_SCRIPT.search(opening)
 
 
 def is_foreign(text: str) -> bool:

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from evalstream.errors import ConfigError, suggest
-from evalstream.metrics.text.language import code_of, is_plainly_english, likely_languages
+from evalstream.metrics.text.language import Recogniser, code_of, is_plainly_english
 from evalstream.metrics.text.phrases import Phrases, pattern_of, simplify
 
 _FOLDER = Path(__file__).with_name("languages")
@@ -49,9 +49,13 @@ class Language:
         """The kinds of phrase that a simplified text has."""
         return self._phrases.found_in(simple)
 
+    def has(self, kind: Kind) -> bool:
+        return bool(self._patterns[kind])
+
     def cues_in(self, simple: bytes) -> list[float]:
         """The weights of the signs of objecting that a simplified text has."""
-        return [self._cues[place][0] for place in self._cue_phrases.found_in(simple)]
+        found = self._cue_phrases.found_in(simple)
+        return [self._cues[place][0] for place in found] if found else []
 
     @cached_property
     def contrast(self) -> re.Pattern[str]:
@@ -115,7 +119,7 @@ class Language:
             self._lists[section] = "|".join([*known, pattern_of(phrase, self._lists, self.spaced)])
         else:
             pattern = pattern_of(phrase, self._lists, self.spaced)
-            if check and Phrases([pattern], self.spaced).found_in(simplify("qzx")):
+            if check and Phrases([pattern], self.spaced).found_in(simplify("qzx, qzx")):
                 raise ValueError("it would match any text")
             patterns = self._patterns[_KINDS[section]] if section in _KINDS else self._cues[-1][1]
             patterns.append(pattern)
@@ -131,8 +135,15 @@ class Phrasebook:
         self._loaded: dict[str, Language] = {}
         self.added = [self._add(path) for path in paths]
         """The text of the user's files, without comments and blank lines."""
-        self._words = {code: frozenset(known.words) for code, known in self._loaded.items()}
-        self._codes = frozenset(self._loaded).union(path.stem for path in _FOLDER.glob("*.txt"))
+        self._recogniser = Recogniser(
+            {path.stem for path in _FOLDER.glob("*.txt")},
+            {code: language.words for code, language in self._loaded.items()},
+        )
+
+    @cached_property
+    def english(self) -> tuple[Language]:
+        """What `languages_of` gives for most traffic."""
+        return (self["en"],)
 
     def __getitem__(self, code: str) -> Language:
         # Two threads may both read a file. Neither sees a language that is half read.
@@ -144,9 +155,8 @@ class Phrasebook:
         The declared language settles only what the text leaves open.
         """
         if is_plainly_english(text):
-            return (self["en"],)
-        codes = likely_languages(text, code_of(declared), self._codes, self._words)
-        return tuple(self[code] for code in codes)
+            return self.english
+        return tuple(self[code] for code in self._recogniser.likely(text, code_of(declared)))
 
     def _add(self, path: str | os.PathLike[str]) -> str:
         try:
@@ -161,6 +171,8 @@ class Phrasebook:
                 raise ValueError("it needs a line that names its language, like 'language: nl'")
             language = self[code]
             language.read(text, check=True)
+            if not any(map(language.has, Kind)):
+                raise ValueError("it has no phrases")
             # Compiling now finds phrases that are too many. A later file compiles them again.
             vars(language).pop("_phrases", None)
             vars(language).pop("_cue_phrases", None)

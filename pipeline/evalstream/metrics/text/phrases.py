@@ -14,30 +14,32 @@ _SIMPLIFY = bytes(
     ord(char.lower() if char in _KEPT else "." if char in "!?;\n" else " ")
     for char in map(chr, range(128))
 ) + bytes(range(128, 256))
+_APOSTROPHE = ord("'")
 _CONTRACTIONS = (
     (b"can't", b"can not"),
     (b"won't", b"will not"),
     (b"n't", b" not"),
+    (b"t's", b"t is"),
+    (b"there's", b"there is"),
+    (b"'s ", b" s "),
     (b"'m", b" am"),
     (b"'re", b" are"),
     (b"'ll", b" will"),
     (b"'d", b" would"),
     (b"'ve", b" have"),
-    (b"t's", b"t is"),
-    (b"there's", b"there is"),
     (b"'", b" "),
 )
 # Punctuation, and letters that writers use in place of one another.
 _SAME = {
     **dict.fromkeys("’‘ʼ´", "'"),
-    **dict.fromkeys("。．！？；؟؛।॥۔", "."),
+    **dict.fromkeys("。．！？；؟؛।॥۔።", "."),
     **dict.fromkeys("，、،", ","),
     "\N{ARABIC LETTER TEH MARBUTA}": "\N{ARABIC LETTER HEH}",
     "\N{ARABIC LETTER ALEF MAKSURA}": "\N{ARABIC LETTER YEH}",
     "\N{ARABIC TATWEEL}": "",
     "\N{DEVANAGARI SIGN CANDRABINDU}": "\N{DEVANAGARI SIGN ANUSVARA}",
 }
-_QUOTATION = re.compile(r'["“„][^"“”\n]*["”“]|«[^«»\n]*»|「[^「」\n]*」')
+_QUOTATION = re.compile(r'["“„«「][^"“”„«»「」\n]*["”“»」]')
 _SENTENCE_END = re.compile(r"[.!?](?=\s)|[\n。！？؟।]")
 
 
@@ -46,7 +48,7 @@ def unquoted(text: str) -> str:
 
     In JSON, or a text that is all one quotation, they are everything.
     """
-    plain = '"' not in text and (text.isascii() or not any(mark in text for mark in "“«「"))
+    plain = '"' not in text and "“" not in text and "«" not in text and "「" not in text
     if plain or text.lstrip().startswith(("{", "[", "```")):
         return text
     own = _QUOTATION.sub(lambda quoted: " it".ljust(len(quoted[0]))[: len(quoted[0])], text)
@@ -66,16 +68,18 @@ def sentences(text: str) -> Iterator[tuple[int, int]]:
 
 def simplify(text: str) -> bytes:
     """Lower-case words with no accents or contractions, and a dot between spaces for a stop."""
-    return b" . %b . " % _spelled_plainly(text).replace(b".", b" . ")
+    return _spelled_plainly(f".{text}.").replace(b".", b" . ")
 
 
 def _spelled_plainly(text: str) -> bytes:
     # The encoder finds what isn't ASCII much faster than a pattern does.
     simple = text.encode("ascii", _PLAIN).translate(_SIMPLIFY)
-    if b"'" in simple:
-        for short, full in _CONTRACTIONS:
-            simple = simple.replace(short, full)
-    return simple.replace(b"cannot", b"can not")
+    for short, full in _CONTRACTIONS:
+        # Looking for one byte is much faster than a search for a word that isn't there.
+        if _APOSTROPHE not in simple:
+            break
+        simple = simple.replace(short, full)
+    return simple
 
 
 def _plain_run(error: UnicodeError) -> tuple[bytes, int]:
@@ -104,6 +108,8 @@ def _plain(character: str) -> bytes:
 
 
 _TOKEN = re.compile(r"<[^<>]*>|[,،，、] ?|~ ?|[^][()|<>~*_.,،，、 ]+|.")
+# Whoever writes one of these means a regular expression or a comment.
+_PATTERN_SIGN = re.compile(r"[\\?+^${}#]")
 _MAX_PATTERN = 200_000
 
 
@@ -145,6 +151,8 @@ def pattern_of(phrase: str, lists: Mapping[str, str], spaced: bool) -> str:
             if token not in lists:
                 raise ValueError(f"no list {token} stands above it")
             out[place] = f"(?:{lists[token]})"
+        elif sign := _PATTERN_SIGN.search(token):
+            raise ValueError(f"{sign[0]!r} is not part of the notation")
         elif (word := _spelled_plainly(token).decode().replace(".", " ")).strip():
             out[place] = re.sub(" +", space if spaced else "", word)
         else:
@@ -153,7 +161,8 @@ def pattern_of(phrase: str, lists: Mapping[str, str], spaced: bool) -> str:
         raise ValueError(f"its {tokens[opened[-1]]} is never closed")
     if sum(map(len, out)) > _MAX_PATTERN:
         raise ValueError("it is too long, once its lists are written out")
-    return "".join(out)
+    # Matching both spellings is free, where looking through every text for one of them is not.
+    return "".join(out).replace("cannot", f"can{space}not").replace(f"can{space}not", "can *not")
 
 
 def _take_a_space(tokens: list[str], out: list[str], start: int, end: int, space: str) -> None:
