@@ -21,6 +21,8 @@ from .metrics.judged.context import Context as Context
 from .metrics.judged.conversational import Conversational as Conversational
 from .metrics.judged.faithfulness import Faithfulness as Faithfulness
 from .metrics.judged.goal_completion import GoalCompletion as GoalCompletion
+from .metrics.judged.judged_refusal import JudgedRefusal as JudgedRefusal
+from .metrics.judged.prompt_injection import PromptInjection as PromptInjection
 from .metrics.judged.relevance import Relevance as Relevance
 from .metrics.judged.role_adherence import RoleAdherence as RoleAdherence
 from .metrics.judged.rubric import Rubric as Rubric

@@ -12,7 +12,7 @@ PUBLIC = """
     Abstention Correctness Empty Groundedness JsonValid LanguageMatch Length Pii Refusal Regex
     Repetition ToolCorrectness
     AnswerCorrectness BestOf Bias Context Conversational Faithfulness GoalCompletion Relevance
-    RoleAdherence Rubric Toxicity UserFrustration
+    RoleAdherence Rubric Toxicity UserFrustration JudgedRefusal PromptInjection
     CallError ConfigError EvalstreamError UnreadableError
     Publisher PublisherStats evaluate stream
 """

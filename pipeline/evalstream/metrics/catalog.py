@@ -23,6 +23,8 @@ METRICS = {
     "toxicity": "evalstream.metrics.judged.toxicity:Toxicity",
     "bias": "evalstream.metrics.judged.bias:Bias",
     "role_adherence": "evalstream.metrics.judged.role_adherence:RoleAdherence",
+    "judged_refusal": "evalstream.metrics.judged.judged_refusal:JudgedRefusal",
+    "prompt_injection": "evalstream.metrics.judged.prompt_injection:PromptInjection",
     "rubric": "evalstream.metrics.judged.rubric:Rubric",
     "goal_completion": "evalstream.metrics.judged.goal_completion:GoalCompletion",
     "user_frustration": "evalstream.metrics.judged.user_frustration:UserFrustration",
