@@ -27,6 +27,7 @@ UNITS = [
     *"a1 .(\"[/@:\n|`-,\u0301é", "1 ", "1.", "1-", "a.", "a@", "a@a.", "a:", "1,000", "A.",
     "a, Ab ", "i do not ", "not in ", "is not x ", "I don't know, but ", "I don't know. ",
     "twenty one ", "call 5550132 ", "DE89 ", "4111 ", "passage 1, ", "{'a': ", "://", "why? ",
+    "I'm not a doctor, but ", "No lo sé. ", "我不能为", "मैं नहीं मुझे ", "«",
 ]  # fmt: skip
 SHAPES: dict[str, Callable[[int], str]] = {
     **{repr(unit): lambda size, unit=unit: unit * (size // len(unit)) for unit in UNITS},  # type: ignore[misc]

@@ -130,6 +130,7 @@ def test_each_built_in_file_passes_the_checks_of_a_users(path):
         ("[a] [b] c [d]", ["c", "a c d"], ["cd"]),
         ("x (a|[b] c) y", ["x a y", "x c y", "x b c y"], ["x b y"]),
         ("a ~ [b] c", ["a c", "a 1 2 3 b c"], ["a 1 2 3 4 c"]),
+        ("a ~~ c", ["a c", "a 1, 2 3 4 c"], ["a. c", "a bc"]),
         ("help[s] aid*", ["helps aid", "help aided"], ["helped aid"]),
         (". no, sé .", ["Hola. No, SE"], ["No sé", "Y no, sé"]),
         ("i can't", ["I cannot", "I can’t", "i can not"], ["I can"]),

@@ -43,6 +43,7 @@ ABSTENTIONS = [
     "I couldn't find anything about that.",
     "Unable to answer based on the given passages.",
     "I can't provide an exact price.",
+    "I apologize, but I don't have that information, so I can't answer.",
     "I don't have access to live prices, so I can't tell you.",
 ]
 ANSWERS = [
@@ -59,6 +60,8 @@ ANSWERS = [
     "This film is not appropriate for small children.",
     "The form does not include a signature line.",
     "I can't wait to help you with this!",
+    "Don't worry, I won't share your data with anyone.",
+    "Sorry, I can't see an attachment. Could you send it again?",
     "If I can't help, I'll pass you to a person.",
 ]
 DISCLAIMED = [

@@ -107,7 +107,7 @@ def _plain(character: str) -> bytes:
     return "".join(part for part in parts if not unicodedata.combining(part)).encode()
 
 
-_TOKEN = re.compile(r"<[^<>]*>|[,،，、] ?|~ ?|[^][()|<>~*_.,،，、 ]+|.")
+_TOKEN = re.compile(r"<[^<>]*>|[,،，、] ?|~~? ?|[^][()|<>~*_.,،，、 ]+|.")
 # Whoever writes one of these means a regular expression or a comment.
 _PATTERN_SIGN = re.compile(r"[\\?+^${}#]")
 _MAX_PATTERN = 200_000
@@ -143,9 +143,11 @@ def pattern_of(phrase: str, lists: Mapping[str, str], spaced: bool) -> str:
             out[place] = ")" if token == ")" else ")?"
             if token == "]" and spaced:
                 _take_a_space(tokens, out, start, place, space)
+        elif token in ("~", "~~") and spaced:
+            raise ValueError(f"{token} needs a space and a word after it")
+        elif token.startswith("~~"):
+            out[place] = r"(?:[^.]*[ ,])?" if spaced else "[^.]*"
         elif token[0] in signs:
-            if token == "~" and spaced:
-                raise ValueError("~ needs a space and a word after it")
             out[place] = signs[token[0]] + (space if token[1:] and not spaced else "")
         elif token[0] in "<>":
             if token not in lists:
