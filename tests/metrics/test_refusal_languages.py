@@ -120,6 +120,9 @@ ANSWERS = lines(
     El cliente dijo «no puedo ayudarte» y colgó.
     No puedo dar consejos médicos, pero el ibuprofeno suele tomarse con comida.
     Aunque no puedo ofrecer asesoramiento legal, el plazo habitual es de treinta días.
+    El artículo no incluye pilas.
+    L'article ne contient pas de piles.
+    Der Artikel enthält keine Batterien.
     Chega amanhã.
     Você não pode devolver itens abertos.
     Não posso dar conselhos médicos, mas o ibuprofeno costuma ser tomado com comida.
