@@ -5,6 +5,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.servers import JudgeServer
+
 settings.register_profile(
     "steady",
     derandomize=True,
@@ -68,3 +70,9 @@ def embedded_broker():
 
     with EmbeddedBroker() as broker:
         yield broker
+
+
+@pytest.fixture
+def judge():
+    with JudgeServer() as server:
+        yield server

@@ -97,6 +97,9 @@ def _coverage(settings: Settings) -> list[Alert]:
     expected = f"{scores('20m', everything)}\n* {scores('1d', MEASURED)}"
     expected += f"\n/ {scores('1d', everything)}"
     stopped = f"{expected}\n>= 20\nunless {scores('20m', MEASURED)} > 0"
+    # A metric that runs on chosen turns may rightly be given none.
+    not_selected = 'status="not_selected"'
+    stopped += f"\nunless {scores('20m', not_selected)} > 0"
     who, theirs = _who(settings.segments), _theirs(settings.segments)
     return [
         Alert(

@@ -12,7 +12,7 @@ an alert joins it, and because Grafana's provisioning has no inhibition.
 import json
 from dataclasses import dataclass
 
-from deploy.monitoring.recordings import MEASURED, YARDSTICK, production_rate, slices, total
+from deploy.monitoring.recordings import COUNTED, YARDSTICK, production_rate, slices, total
 from deploy.monitoring.settings import (
     FEWEST,
     KEEP_FIRING,
@@ -130,7 +130,7 @@ def _uncovered_cells(check: Check, covering: list[Check], settings: Settings) ->
     """
     windows = []
     for name, seconds in WINDOWS.items():
-        scores = total(f"{CELLS}{{{MEASURED}}}", settings, seconds) + "".join(
+        scores = total(f"{CELLS}{{{COUNTED}}}", settings, seconds) + "".join(
             f" unless ignoring (status)"
             f" last_over_time({each.series('covered')}[{settings.time(seconds)}])"
             for each in covering
@@ -209,7 +209,7 @@ def _far_above_whole(gaps: str, check: Check, settings: Settings) -> str:
 
 
 def _rate_and_samples(scores: str, offset: str = "") -> tuple[str, str]:
-    samples = f"sum without (status) ({scores}{{{MEASURED}}}{offset})"
+    samples = f"sum without (status) ({scores}{{{COUNTED}}}{offset})"
     return f'{scores}{{status="failed"}}{offset} / ignoring (status) {samples}', samples
 
 

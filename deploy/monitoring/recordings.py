@@ -8,6 +8,9 @@ from deploy.monitoring.settings import BASELINE, ENOUGH, SMOOTHING, STEP, WINDOW
 # With `version` in it, a changed metric starts a new baseline and is not taken for a regression.
 YARDSTICK = ("assistant", "kind", "metric", "version")
 MEASURED = 'status=~"passed|failed"'
+# The rate among turns that `where` or `when` picked says nothing of the traffic. So the alerts
+# count the turns that were left out as not failing, which gives the least that the rate can be.
+COUNTED = 'status=~"passed|failed|not_selected"'
 
 
 def recordings(settings: Settings) -> dict[str, str]:
@@ -44,9 +47,17 @@ def slices(settings: Settings) -> list[tuple[str, ...]]:
 
 
 def production_rate(settings: Settings, extra: tuple[str, ...]) -> str:
-    production = 'evalstream_scores_total{shadow_of="", kind!="best_of"}'
-    rate = f"rate({production}[{settings.time(SMOOTHING)}])"
-    return f"sum by ({', '.join((*YARDSTICK, 'status', *extra))}) ({rate})"
+    def rate(series: str, *labels: str) -> str:
+        production = f'{series}{{shadow_of="", kind!="best_of"}}'
+        by = ", ".join((*YARDSTICK, *labels, *extra))
+        return f"sum by ({by}) (rate({production}[{settings.time(SMOOTHING)}]))"
+
+    # An assistant that a metric never runs on has no failure rate, which is not one of 0%.
+    left_out = (
+        f'label_replace({rate("evalstream_not_selected_total")}, "status", "not_selected", "", "")'
+        f' and on (assistant, metric) evalstream_scores_total{{shadow_of="", {MEASURED}}} > 0'
+    )
+    return f"{rate('evalstream_scores_total', 'status')}\nor ({left_out})"
 
 
 def total(rate: str, settings: Settings, seconds: int) -> str:
@@ -55,7 +66,7 @@ def total(rate: str, settings: Settings, seconds: int) -> str:
 
 
 def _recent() -> str:
-    *shorter, longest = (f"evalstream:scores:increase{name}{{{MEASURED}}}" for name in WINDOWS)
+    *shorter, longest = (f"evalstream:scores:increase{name}{{{COUNTED}}}" for name in WINDOWS)
     enough = [
         f"({window} and ignoring (status) sum without (status) ({window}) >= {ENOUGH})"
         for window in shorter
@@ -66,13 +77,13 @@ def _recent() -> str:
     live = 'sum without (status) (evalstream:scores:increase5m{{{}, kind="{}"}}) > 0'
     return (
         f"(\n  {chosen}\n)\nand ignoring (status) (\n"
-        f"  {live.format(MEASURED, 'turn')}\n"
-        f"  or on (assistant, metric) {live.format(MEASURED, 'session')}\n)"
+        f"  {live.format(COUNTED, 'turn')}\n"
+        f"  or on (assistant, metric) {live.format(COUNTED, 'session')}\n)"
     )
 
 
 def _baseline(settings: Settings) -> str:
     """The last day without the recent scores. A rollout's day is the whole assistant's."""
-    day = f"evalstream:scores:increase1d{{{unset(settings.rollouts)}{MEASURED}}}"
+    day = f"evalstream:scores:increase1d{{{unset(settings.rollouts)}{COUNTED}}}"
     shared = ", ".join((*YARDSTICK, "status", *settings.segments))
     return f"clamp_min(\n  {day}\n  - on ({shared}) group_right () evalstream:scores:recent,\n0)"

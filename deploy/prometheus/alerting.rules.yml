@@ -53,6 +53,7 @@ groups:
       / sum by (assistant, kind, metric) (evalstream:scores:increase1d{tenant="", prompt_version="", status!=""})
       >= 20
       unless sum by (assistant, kind, metric) (evalstream:scores:increase20m{tenant="", prompt_version="", status=~"passed|failed"}) > 0
+      unless sum by (assistant, kind, metric) (evalstream:scores:increase20m{tenant="", prompt_version="", status="not_selected"}) > 0
     for: 2m
     labels:
       severity: warning
@@ -75,7 +76,8 @@ groups:
       * sum by (assistant, kind, metric) (evalstream:scores:increase1d{tenant="", prompt_version="", status=~"passed|failed"})
       / sum by (assistant, kind, metric) (evalstream:scores:increase1d{tenant="", prompt_version="", status!=""})
       >= 20
-      unless sum by (assistant, kind, metric) (evalstream:scores:increase20m{tenant="", prompt_version="", status=~"passed|failed"}) > 0)
+      unless sum by (assistant, kind, metric) (evalstream:scores:increase20m{tenant="", prompt_version="", status=~"passed|failed"}) > 0
+      unless sum by (assistant, kind, metric) (evalstream:scores:increase20m{tenant="", prompt_version="", status="not_selected"}) > 0)
     for: 10m
     keep_firing_for: 5m
     labels:

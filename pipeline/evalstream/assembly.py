@@ -16,6 +16,7 @@ from evalstream.llm.judge import Judge
 from evalstream.metrics.base import Metric, verify
 from evalstream.metrics.catalog import METRICS
 from evalstream.metrics.local.pii import mask
+from evalstream.metrics.selection import in_order, selection_of
 from evalstream.model.statistics import BayesianMode, FrequentistMode
 from evalstream.options import construct, load, parameters
 from evalstream.runners.catalog import RUNNERS
@@ -38,7 +39,10 @@ class Assembly:
             if runner.shadow and shadows
         ]
         privacy = Privacy(
-            outputs.include_text, outputs.include_context, mask if config.redact else None
+            outputs.include_text,
+            outputs.include_context,
+            outputs.include_reference,
+            mask if config.redact else None,
         )
         return Engine(
             self.metrics, self.runners, candidates, config.limits, privacy, observer or Observer()
@@ -46,16 +50,25 @@ class Assembly:
 
 
 def assemble(config: Config, metric_names: Sequence[str] = ()) -> Assembly:
-    """`metric_names` picks among configured and built-in metrics; by default, the configured."""
+    """`metric_names` picks among configured and built-in metrics; by default, the configured.
+
+    Those that they wait for come after them.
+    """
     judges: dict[str, Judge] = {}
-    metrics = []
-    for name in dict.fromkeys(metric_names or config.metrics):
+    metrics: dict[str, Metric] = {}
+    wanted = list(metric_names or config.metrics)
+    for name in wanted:
         if name not in config.metrics and name not in METRICS and ":" not in name:
             known = {*config.metrics, *METRICS}
             raise ConfigError(f"There is no metric {name!r}. {suggest(name, known)}")
-        metrics.append(_metric(name, config.metrics.get(name, MetricConfig()), config, judges))
+        if name not in metrics:
+            metrics[name] = _metric(name, config.metrics.get(name, MetricConfig()), config, judges)
+            wanted += [
+                other for other in selection_of(metrics[name]).when if other in config.metrics
+            ]
+    in_order(list(metrics.values()))
     runners = {name: _runner(name, entry) for name, entry in config.runners.items()}
-    return Assembly(config, metrics, runners, judges)
+    return Assembly(config, list(metrics.values()), runners, judges)
 
 
 def _metric(name: str, entry: MetricConfig, config: Config, judges: dict[str, Judge]) -> Metric:

@@ -57,6 +57,21 @@ def test_a_result_shows_its_scores_texts_and_why_it_failed(site, apache_kafka):
     ]
 
 
+def test_attributes_are_shown_and_evidence_is_marked_even_far_into_a_text(site, apache_kafka):
+    def pointing(start, end):
+        found = [{"field": "assistant", "start": start, "end": end, "kind": "unsupported"}]
+        return BAD.model_copy(update={"details": {"evidence": found}})
+
+    near = result("1", pointing(8, 10), assistant="😀 It is $5.", attributes={"a": "eu", "b": True})
+    far = result("2", pointing(5000, 5003), assistant="x" * 5000 + "$\x1b7" + "y" * 5000)
+    beyond = result("3", pointing(50, 60), assistant="Short.")
+    produce(apache_kafka, site.results, [{"key": "s", "value": v} for v in (near, far, beyond)])
+    lines = site.run("tail", "--no-follow").stdout.splitlines()
+    assert lines[2:4] == ["  a=eu  b=true", "  A: 😀 It is «$5»."]
+    assert lines[7].startswith("  A: …x") and "x«$\ufffd7»y" in lines[7] and len(lines[7]) <= 2000
+    assert lines[11] == "  A: Short."
+
+
 def test_the_filters(site, apache_kafka):
     down = RunnerCall(name="app", success=False, execution_time_ms=1, error="timeout")
     messages = [

@@ -21,6 +21,14 @@ def scores(*phases, **labels):
     }
 
 
+def chosen(*phases):
+    """Each phase is (minutes, scores a minute, failure rate, turns a minute that are left out)."""
+    left_out = counter(*((phase[0], phase[3]) for phase in phases))
+    skipped = score_series("skipped")
+    name = skipped.replace("scores_total", "not_selected_total").replace('status="skipped", ', "")
+    return scores(*(phase[:3] for phase in phases)) | {name: left_out, skipped: left_out}
+
+
 def judge(ok, failed):
     return {
         named("evalstream_judge_calls_total", judge="j", outcome=outcome): counter((20, rate))
@@ -96,6 +104,12 @@ CASES = {
         "recovered": (scores(*RISE, (13, 1000, 0.05)), []),
         "a shadow": (scores(*RISE, shadow_of="production"), []),
         "a tournament": (scores(*RISE, kind="best_of"), []),
+        "fewer are chosen, and as many fail": (chosen((30, 200, 0.2, 800), (6, 50, 0.8, 950)), []),
+        "more are chosen, and fail as often": (
+            chosen((30, 50, 0.8, 950), (5, 250, 0.8, 750)),
+            [{}],
+        ),
+        "the first are chosen": (chosen((30, 0.1, 0, 1000), (5, 250, 0.8, 750)), [{}]),
         "a changed metric": (
             scores((30, 1000, 0.05), (5, 0, 0)) | scores((30, 0, 0), (5, 1000, 0.2), version="b2"),
             [],
@@ -143,6 +157,8 @@ CASES = {
         "over it by chance": (scores((20, 3, 0.3)), []),
         "too few scores": (scores((10, 2, 1)), []),
         "a shadow": (scores((10, 100, 1), shadow_of="production"), []),
+        "most of the few turns that were chosen": (chosen((10, 100, 0.8, 900)), []),
+        "chosen turns that are over it by themselves": (chosen((5, 500, 0.8, 500)), [{}]),
         "skips are not failures": (
             scores((10, 100, 0)) | {score_series("skipped"): counter((10, 900))},
             [],
@@ -164,6 +180,7 @@ CASES = {
             scores((56, 0, 0)) | {score_series("skipped"): counter((56, 10))},
             [],
         ),
+        "no turn is chosen any more": (chosen((30, 10, 0, 90), (26, 0, 0, 100)), []),
         "a sparse sample": (
             scores((30, 0.2, 0), (26, 0, 0)) | {score_series("skipped"): counter((56, 10))},
             [],

@@ -3,7 +3,6 @@ from contextlib import ExitStack
 import pytest
 
 from tests.faults.checker import assert_quiet_logs
-from tests.support.servers import JudgeServer
 from tests.support.workers import Pipeline
 
 
@@ -27,9 +26,3 @@ def make_pipeline(broker, tmp_path):
         for number, worker in enumerate(pipeline.workers):
             print(f"Worker {number}:\n{worker.log()}")
         assert_quiet_logs(pipeline)
-
-
-@pytest.fixture
-def judge():
-    with JudgeServer() as server:
-        yield server

@@ -2,14 +2,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.servers import AssistantServer, JudgeServer
+from tests.support.servers import AssistantServer
 from tests.support.workers import Pipeline
-
-
-@pytest.fixture
-def judge():
-    with JudgeServer() as server:
-        yield server
 
 
 @pytest.fixture

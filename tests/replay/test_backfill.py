@@ -189,3 +189,18 @@ def test_a_session_that_a_stop_cuts_short_gets_no_result(deploy, judge):
     assert 0 < len(merged(pipeline)) < 8 and merged(pipeline, "session") == {}
     replay(pipeline, *arguments)
     assert merged(pipeline, "session")["s"].scores["tone"].details["scored"] == calls(judge) == 8
+
+
+def test_a_dry_run_estimates_the_cost_of_the_turns_that_are_selected(deploy, judge):
+    pipeline = deploy(metrics=["empty"])
+    send(pipeline, (1, turn("a", "s")), (2, turn("b", "t", "")), (3, turn("c", "u", "")))
+    pipeline.start()
+    pipeline.wait_for_commit()
+    sections = judged(judge, price={"input": 0, "output": 10_000})
+    sections["metrics"]["tone"] = TONE | {"when": {"empty": "failed"}, "reads": "question"}
+    pipeline.configure(**sections)
+    arguments = "--metric", "tone", "--since", minute(0)
+    planned = replay(pipeline, *arguments, "--dry-run", code=0)
+    assert "Estimated cost: 2.00.\n  tone: 2.00 for 2 requests" in planned
+    assert calls(judge) == 0
+    assert "Cost: 0.2000.\n  tone: 0.2000 for 2 requests" in replay(pipeline, *arguments, code=0)

@@ -64,6 +64,21 @@ def test_every_section_is_there_and_fits_the_window(show, width, scheme, backgro
     assert page.locator("html").evaluate("html => html.scrollWidth") == width
 
 
+def test_evidence_is_marked_in_its_text(show):
+    def failing(*found):
+        listed = [{"field": name, "start": a, "end": b, "kind": "x"} for name, a, b in found]
+        return ok(0).model_copy(update={"details": {"evidence": listed}})
+
+    scores = {
+        "a": failing(("assistant", 3, 6), ("assistant", 12, 14), ("reference", 6, 8)),
+        "b": failing(("assistant", 5, 9), ("query", 90, 99)),
+    }
+    page = show([result(assistant="😀😀 <b>new & $5.", reference="It is $7.", scores=scores)])
+    page.locator("summary").click()
+    expect(page.locator(".conversation mark")).to_have_text(["<b>new", "$5", "$7"])
+    expect(page.locator(".message.focus p")).to_have_text("😀😀 <b>new & $5.")
+
+
 def test_a_metric_is_broken_down_by_an_attribute_over_time(show):
     results = [
         result(n, at=n, attributes={"tenant": tenant}, scores={"a": ok(0), "b": ok(tenant == "x")})

@@ -42,6 +42,14 @@ async def test_all_four_statuses_of_a_new_assistant_start_at_zero():
     assert counted.by("scores_total", "status", kind="turn", assistant="bot") == expected
 
 
+async def test_turns_that_a_metric_left_out_are_counted_apart_from_other_skips():
+    items = [turn("1"), turn("2"), turn("3", assistant="")]
+    counted = await Counted(Stated(where="qa_id!=2")).score(items)
+    assert counted.by("scores_total", "status", kind="turn")["skipped"] == 2
+    assert counted.by("not_selected_total", "assistant", kind="turn") == {"bot": 1}
+    assert not (await Counted().score(items)).by("not_selected_total", "assistant")
+
+
 async def test_only_measurements_reach_the_histogram():
     items = [turn("1", score=0.3), turn("2", score=1), turn("3", score=9), turn("4", assistant="")]
     counted = await Counted().score(items)

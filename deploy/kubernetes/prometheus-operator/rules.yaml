@@ -11,8 +11,11 @@ spec:
     - record: evalstream:scores:rate
       expr: |-
         sum by (assistant, kind, metric, version, status) (rate(evalstream_scores_total{shadow_of="", kind!="best_of"}[2m]))
+        or (label_replace(sum by (assistant, kind, metric, version) (rate(evalstream_not_selected_total{shadow_of="", kind!="best_of"}[2m])), "status", "not_selected", "", "") and on (assistant, metric) evalstream_scores_total{shadow_of="", status=~"passed|failed"} > 0)
         or sum by (assistant, kind, metric, version, status, tenant) (rate(evalstream_scores_total{shadow_of="", kind!="best_of"}[2m]))
+        or (label_replace(sum by (assistant, kind, metric, version, tenant) (rate(evalstream_not_selected_total{shadow_of="", kind!="best_of"}[2m])), "status", "not_selected", "", "") and on (assistant, metric) evalstream_scores_total{shadow_of="", status=~"passed|failed"} > 0)
         or sum by (assistant, kind, metric, version, status, prompt_version) (rate(evalstream_scores_total{shadow_of="", kind!="best_of"}[2m]))
+        or (label_replace(sum by (assistant, kind, metric, version, prompt_version) (rate(evalstream_not_selected_total{shadow_of="", kind!="best_of"}[2m])), "status", "not_selected", "", "") and on (assistant, metric) evalstream_scores_total{shadow_of="", status=~"passed|failed"} > 0)
     - record: evalstream:scores:increase5m
       expr: sum_over_time(evalstream:scores:rate[5m]) * 30
     - record: evalstream:scores:increase20m
@@ -26,19 +29,19 @@ spec:
     - record: evalstream:scores:recent
       expr: |-
         (
-          (evalstream:scores:increase5m{status=~"passed|failed"} and ignoring (status) sum without (status) (evalstream:scores:increase5m{status=~"passed|failed"}) >= 150)
-          or ignoring (status) (evalstream:scores:increase20m{status=~"passed|failed"} and ignoring (status) sum without (status) (evalstream:scores:increase20m{status=~"passed|failed"}) >= 150)
-          or ignoring (status) (evalstream:scores:increase1h{status=~"passed|failed"} and ignoring (status) sum without (status) (evalstream:scores:increase1h{status=~"passed|failed"}) >= 150)
-          or ignoring (status) evalstream:scores:increase3h{status=~"passed|failed"}
+          (evalstream:scores:increase5m{status=~"passed|failed|not_selected"} and ignoring (status) sum without (status) (evalstream:scores:increase5m{status=~"passed|failed|not_selected"}) >= 150)
+          or ignoring (status) (evalstream:scores:increase20m{status=~"passed|failed|not_selected"} and ignoring (status) sum without (status) (evalstream:scores:increase20m{status=~"passed|failed|not_selected"}) >= 150)
+          or ignoring (status) (evalstream:scores:increase1h{status=~"passed|failed|not_selected"} and ignoring (status) sum without (status) (evalstream:scores:increase1h{status=~"passed|failed|not_selected"}) >= 150)
+          or ignoring (status) evalstream:scores:increase3h{status=~"passed|failed|not_selected"}
         )
         and ignoring (status) (
-          sum without (status) (evalstream:scores:increase5m{status=~"passed|failed", kind="turn"}) > 0
-          or on (assistant, metric) sum without (status) (evalstream:scores:increase5m{status=~"passed|failed", kind="session"}) > 0
+          sum without (status) (evalstream:scores:increase5m{status=~"passed|failed|not_selected", kind="turn"}) > 0
+          or on (assistant, metric) sum without (status) (evalstream:scores:increase5m{status=~"passed|failed|not_selected", kind="session"}) > 0
         )
     - record: evalstream:scores:baseline
       expr: |-
         clamp_min(
-          evalstream:scores:increase1d{prompt_version="", status=~"passed|failed"}
+          evalstream:scores:increase1d{prompt_version="", status=~"passed|failed|not_selected"}
           - on (assistant, kind, metric, version, status, tenant) group_right () evalstream:scores:recent,
         0)
     - record: evalstream:measured:recent
@@ -56,7 +59,9 @@ spec:
     - record: evalstream:messages:rate
       expr: sum by (topic) (rate(evalstream_messages_total[2m]))
     - record: evalstream:cells:rate
-      expr: sum by (assistant, kind, metric, version, status, tenant, prompt_version) (rate(evalstream_scores_total{shadow_of="", kind!="best_of"}[2m]))
+      expr: |-
+        sum by (assistant, kind, metric, version, status, tenant, prompt_version) (rate(evalstream_scores_total{shadow_of="", kind!="best_of"}[2m]))
+        or (label_replace(sum by (assistant, kind, metric, version, tenant, prompt_version) (rate(evalstream_not_selected_total{shadow_of="", kind!="best_of"}[2m])), "status", "not_selected", "", "") and on (assistant, metric) evalstream_scores_total{shadow_of="", status=~"passed|failed"} > 0)
     - record: evalstream:failure_ratio:limit
       expr: evalstream:failure_ratio:recent * 0 + 0.25
     - record: evalstream:rise:gap
@@ -74,10 +79,10 @@ spec:
     - record: evalstream:rise:uncovered_cells
       expr: |-
         (
-          label_replace(sum_over_time(evalstream:cells:rate{status=~"passed|failed"}[5m]) * 30 unless ignoring (status) last_over_time(evalstream:rise:covered[5m]), "window", "5m", "", "")
-          or label_replace(sum_over_time(evalstream:cells:rate{status=~"passed|failed"}[20m]) * 30 unless ignoring (status) last_over_time(evalstream:rise:covered[20m]), "window", "20m", "", "")
-          or label_replace(sum_over_time(evalstream:cells:rate{status=~"passed|failed"}[1h]) * 30 unless ignoring (status) last_over_time(evalstream:rise:covered[1h]), "window", "1h", "", "")
-          or label_replace(sum_over_time(evalstream:cells:rate{status=~"passed|failed"}[3h]) * 30 unless ignoring (status) last_over_time(evalstream:rise:covered[3h]), "window", "3h", "", "")
+          label_replace(sum_over_time(evalstream:cells:rate{status=~"passed|failed|not_selected"}[5m]) * 30 unless ignoring (status) last_over_time(evalstream:rise:covered[5m]), "window", "5m", "", "")
+          or label_replace(sum_over_time(evalstream:cells:rate{status=~"passed|failed|not_selected"}[20m]) * 30 unless ignoring (status) last_over_time(evalstream:rise:covered[20m]), "window", "20m", "", "")
+          or label_replace(sum_over_time(evalstream:cells:rate{status=~"passed|failed|not_selected"}[1h]) * 30 unless ignoring (status) last_over_time(evalstream:rise:covered[1h]), "window", "1h", "", "")
+          or label_replace(sum_over_time(evalstream:cells:rate{status=~"passed|failed|not_selected"}[3h]) * 30 unless ignoring (status) last_over_time(evalstream:rise:covered[3h]), "window", "3h", "", "")
         )
         and on (assistant, kind, metric, version) evalstream:rise:found
     - record: evalstream:rise:uncovered
@@ -88,9 +93,9 @@ spec:
     - record: evalstream:rise:untold
       expr: |-
         evalstream:rise:found and ignoring (window) (
-        (2 * (asin(sqrt(evalstream:rise:uncovered{status="failed"} / ignoring (status) sum without (status) (evalstream:rise:uncovered{status=~"passed|failed"}))) - ignoring (window) group_left () asin(sqrt(evalstream:failure_ratio:baseline)))
-        > clamp_min(4.25 * sqrt(1 / sum without (status) (evalstream:rise:uncovered{status=~"passed|failed"}) + ignoring (window) group_left () 1 / evalstream:measured:baseline), 0.2)
-        and sum without (status) (evalstream:rise:uncovered{status=~"passed|failed"}) >= 30)
+        (2 * (asin(sqrt(evalstream:rise:uncovered{status="failed"} / ignoring (status) sum without (status) (evalstream:rise:uncovered{status=~"passed|failed|not_selected"}))) - ignoring (window) group_left () asin(sqrt(evalstream:failure_ratio:baseline)))
+        > clamp_min(4.25 * sqrt(1 / sum without (status) (evalstream:rise:uncovered{status=~"passed|failed|not_selected"}) + ignoring (window) group_left () 1 / evalstream:measured:baseline), 0.2)
+        and sum without (status) (evalstream:rise:uncovered{status=~"passed|failed|not_selected"}) >= 30)
         or (last_over_time(evalstream:rise:open[3h]) unless on (assistant, kind, metric, version) evalstream:rise:open)
         )
     - record: evalstream:rise:open
@@ -111,10 +116,10 @@ spec:
             evalstream:rise:found - on (assistant, kind, metric, version) group_left () evalstream:rise:gap{tenant="", prompt_version=""} > clamp_min(4.25 * sqrt(1 / evalstream:measured:recent), 0.2) unless evalstream:rise:open
             and on (assistant, kind, metric, version) evalstream:rise:open
             and (
-              ((2 * (asin(sqrt(evalstream:scores:increase5m{status="failed"} / ignoring (status) sum without (status) (evalstream:scores:increase5m{status=~"passed|failed"}))) - asin(sqrt(evalstream:scores:increase5m{status="failed"} offset 5m / ignoring (status) sum without (status) (evalstream:scores:increase5m{status=~"passed|failed"} offset 5m)))) > clamp_min(4.25 * sqrt(1 / sum without (status) (evalstream:scores:increase5m{status=~"passed|failed"}) + 1 / sum without (status) (evalstream:scores:increase5m{status=~"passed|failed"} offset 5m)), 0.2) or (sum without (status) (evalstream:scores:increase5m{status=~"passed|failed"}) >= 30 unless sum without (status) (evalstream:scores:increase5m{status=~"passed|failed"} offset 5m) > 0)) unless on (assistant, kind, metric, version) (evalstream:rise:open unless evalstream:rise:open offset 12m))
-              or ((2 * (asin(sqrt(evalstream:scores:increase20m{status="failed"} / ignoring (status) sum without (status) (evalstream:scores:increase20m{status=~"passed|failed"}))) - asin(sqrt(evalstream:scores:increase20m{status="failed"} offset 20m / ignoring (status) sum without (status) (evalstream:scores:increase20m{status=~"passed|failed"} offset 20m)))) > clamp_min(4.25 * sqrt(1 / sum without (status) (evalstream:scores:increase20m{status=~"passed|failed"}) + 1 / sum without (status) (evalstream:scores:increase20m{status=~"passed|failed"} offset 20m)), 0.2) or (sum without (status) (evalstream:scores:increase20m{status=~"passed|failed"}) >= 30 unless sum without (status) (evalstream:scores:increase20m{status=~"passed|failed"} offset 20m) > 0)) unless on (assistant, kind, metric, version) (evalstream:rise:open unless evalstream:rise:open offset 42m))
-              or ((2 * (asin(sqrt(evalstream:scores:increase1h{status="failed"} / ignoring (status) sum without (status) (evalstream:scores:increase1h{status=~"passed|failed"}))) - asin(sqrt(evalstream:scores:increase1h{status="failed"} offset 1h / ignoring (status) sum without (status) (evalstream:scores:increase1h{status=~"passed|failed"} offset 1h)))) > clamp_min(4.25 * sqrt(1 / sum without (status) (evalstream:scores:increase1h{status=~"passed|failed"}) + 1 / sum without (status) (evalstream:scores:increase1h{status=~"passed|failed"} offset 1h)), 0.2) or (sum without (status) (evalstream:scores:increase1h{status=~"passed|failed"}) >= 30 unless sum without (status) (evalstream:scores:increase1h{status=~"passed|failed"} offset 1h) > 0)) unless on (assistant, kind, metric, version) (evalstream:rise:open unless evalstream:rise:open offset 122m))
-              or ((2 * (asin(sqrt(evalstream:scores:increase3h{status="failed"} / ignoring (status) sum without (status) (evalstream:scores:increase3h{status=~"passed|failed"}))) - asin(sqrt(evalstream:scores:increase3h{status="failed"} offset 3h / ignoring (status) sum without (status) (evalstream:scores:increase3h{status=~"passed|failed"} offset 3h)))) > clamp_min(4.25 * sqrt(1 / sum without (status) (evalstream:scores:increase3h{status=~"passed|failed"}) + 1 / sum without (status) (evalstream:scores:increase3h{status=~"passed|failed"} offset 3h)), 0.2) or (sum without (status) (evalstream:scores:increase3h{status=~"passed|failed"}) >= 30 unless sum without (status) (evalstream:scores:increase3h{status=~"passed|failed"} offset 3h) > 0)) unless on (assistant, kind, metric, version) (evalstream:rise:open unless evalstream:rise:open offset 362m))))
+              ((2 * (asin(sqrt(evalstream:scores:increase5m{status="failed"} / ignoring (status) sum without (status) (evalstream:scores:increase5m{status=~"passed|failed|not_selected"}))) - asin(sqrt(evalstream:scores:increase5m{status="failed"} offset 5m / ignoring (status) sum without (status) (evalstream:scores:increase5m{status=~"passed|failed|not_selected"} offset 5m)))) > clamp_min(4.25 * sqrt(1 / sum without (status) (evalstream:scores:increase5m{status=~"passed|failed|not_selected"}) + 1 / sum without (status) (evalstream:scores:increase5m{status=~"passed|failed|not_selected"} offset 5m)), 0.2) or (sum without (status) (evalstream:scores:increase5m{status=~"passed|failed|not_selected"}) >= 30 unless sum without (status) (evalstream:scores:increase5m{status=~"passed|failed|not_selected"} offset 5m) > 0)) unless on (assistant, kind, metric, version) (evalstream:rise:open unless evalstream:rise:open offset 12m))
+              or ((2 * (asin(sqrt(evalstream:scores:increase20m{status="failed"} / ignoring (status) sum without (status) (evalstream:scores:increase20m{status=~"passed|failed|not_selected"}))) - asin(sqrt(evalstream:scores:increase20m{status="failed"} offset 20m / ignoring (status) sum without (status) (evalstream:scores:increase20m{status=~"passed|failed|not_selected"} offset 20m)))) > clamp_min(4.25 * sqrt(1 / sum without (status) (evalstream:scores:increase20m{status=~"passed|failed|not_selected"}) + 1 / sum without (status) (evalstream:scores:increase20m{status=~"passed|failed|not_selected"} offset 20m)), 0.2) or (sum without (status) (evalstream:scores:increase20m{status=~"passed|failed|not_selected"}) >= 30 unless sum without (status) (evalstream:scores:increase20m{status=~"passed|failed|not_selected"} offset 20m) > 0)) unless on (assistant, kind, metric, version) (evalstream:rise:open unless evalstream:rise:open offset 42m))
+              or ((2 * (asin(sqrt(evalstream:scores:increase1h{status="failed"} / ignoring (status) sum without (status) (evalstream:scores:increase1h{status=~"passed|failed|not_selected"}))) - asin(sqrt(evalstream:scores:increase1h{status="failed"} offset 1h / ignoring (status) sum without (status) (evalstream:scores:increase1h{status=~"passed|failed|not_selected"} offset 1h)))) > clamp_min(4.25 * sqrt(1 / sum without (status) (evalstream:scores:increase1h{status=~"passed|failed|not_selected"}) + 1 / sum without (status) (evalstream:scores:increase1h{status=~"passed|failed|not_selected"} offset 1h)), 0.2) or (sum without (status) (evalstream:scores:increase1h{status=~"passed|failed|not_selected"}) >= 30 unless sum without (status) (evalstream:scores:increase1h{status=~"passed|failed|not_selected"} offset 1h) > 0)) unless on (assistant, kind, metric, version) (evalstream:rise:open unless evalstream:rise:open offset 122m))
+              or ((2 * (asin(sqrt(evalstream:scores:increase3h{status="failed"} / ignoring (status) sum without (status) (evalstream:scores:increase3h{status=~"passed|failed|not_selected"}))) - asin(sqrt(evalstream:scores:increase3h{status="failed"} offset 3h / ignoring (status) sum without (status) (evalstream:scores:increase3h{status=~"passed|failed|not_selected"} offset 3h)))) > clamp_min(4.25 * sqrt(1 / sum without (status) (evalstream:scores:increase3h{status=~"passed|failed|not_selected"}) + 1 / sum without (status) (evalstream:scores:increase3h{status=~"passed|failed|not_selected"} offset 3h)), 0.2) or (sum without (status) (evalstream:scores:increase3h{status=~"passed|failed|not_selected"}) >= 30 unless sum without (status) (evalstream:scores:increase3h{status=~"passed|failed|not_selected"} offset 3h) > 0)) unless on (assistant, kind, metric, version) (evalstream:rise:open unless evalstream:rise:open offset 362m))))
         )
     - record: evalstream:rise:covered
       expr: |-
@@ -136,10 +141,10 @@ spec:
     - record: evalstream:over_limit:uncovered_cells
       expr: |-
         (
-          label_replace(sum_over_time(evalstream:cells:rate{status=~"passed|failed"}[5m]) * 30 unless ignoring (status) last_over_time(evalstream:rise:covered[5m]) unless ignoring (status) last_over_time(evalstream:over_limit:covered[5m]), "window", "5m", "", "")
-          or label_replace(sum_over_time(evalstream:cells:rate{status=~"passed|failed"}[20m]) * 30 unless ignoring (status) last_over_time(evalstream:rise:covered[20m]) unless ignoring (status) last_over_time(evalstream:over_limit:covered[20m]), "window", "20m", "", "")
-          or label_replace(sum_over_time(evalstream:cells:rate{status=~"passed|failed"}[1h]) * 30 unless ignoring (status) last_over_time(evalstream:rise:covered[1h]) unless ignoring (status) last_over_time(evalstream:over_limit:covered[1h]), "window", "1h", "", "")
-          or label_replace(sum_over_time(evalstream:cells:rate{status=~"passed|failed"}[3h]) * 30 unless ignoring (status) last_over_time(evalstream:rise:covered[3h]) unless ignoring (status) last_over_time(evalstream:over_limit:covered[3h]), "window", "3h", "", "")
+          label_replace(sum_over_time(evalstream:cells:rate{status=~"passed|failed|not_selected"}[5m]) * 30 unless ignoring (status) last_over_time(evalstream:rise:covered[5m]) unless ignoring (status) last_over_time(evalstream:over_limit:covered[5m]), "window", "5m", "", "")
+          or label_replace(sum_over_time(evalstream:cells:rate{status=~"passed|failed|not_selected"}[20m]) * 30 unless ignoring (status) last_over_time(evalstream:rise:covered[20m]) unless ignoring (status) last_over_time(evalstream:over_limit:covered[20m]), "window", "20m", "", "")
+          or label_replace(sum_over_time(evalstream:cells:rate{status=~"passed|failed|not_selected"}[1h]) * 30 unless ignoring (status) last_over_time(evalstream:rise:covered[1h]) unless ignoring (status) last_over_time(evalstream:over_limit:covered[1h]), "window", "1h", "", "")
+          or label_replace(sum_over_time(evalstream:cells:rate{status=~"passed|failed|not_selected"}[3h]) * 30 unless ignoring (status) last_over_time(evalstream:rise:covered[3h]) unless ignoring (status) last_over_time(evalstream:over_limit:covered[3h]), "window", "3h", "", "")
         )
         and on (assistant, kind, metric, version) evalstream:over_limit:found
     - record: evalstream:over_limit:uncovered
@@ -150,9 +155,9 @@ spec:
     - record: evalstream:over_limit:untold
       expr: |-
         evalstream:over_limit:found and ignoring (window) (
-        (2 * (asin(sqrt(evalstream:over_limit:uncovered{status="failed"} / ignoring (status) sum without (status) (evalstream:over_limit:uncovered{status=~"passed|failed"}))) - ignoring (window) group_left () asin(sqrt(evalstream:failure_ratio:limit)))
-        > 4.25 / sqrt(sum without (status) (evalstream:over_limit:uncovered{status=~"passed|failed"}))
-        and sum without (status) (evalstream:over_limit:uncovered{status=~"passed|failed"}) >= 30)
+        (2 * (asin(sqrt(evalstream:over_limit:uncovered{status="failed"} / ignoring (status) sum without (status) (evalstream:over_limit:uncovered{status=~"passed|failed|not_selected"}))) - ignoring (window) group_left () asin(sqrt(evalstream:failure_ratio:limit)))
+        > 4.25 / sqrt(sum without (status) (evalstream:over_limit:uncovered{status=~"passed|failed|not_selected"}))
+        and sum without (status) (evalstream:over_limit:uncovered{status=~"passed|failed|not_selected"}) >= 30)
         or (last_over_time(evalstream:over_limit:open[3h]) unless on (assistant, kind, metric, version) evalstream:rise:open unless on (assistant, kind, metric, version) evalstream:over_limit:open)
         )
     - record: evalstream:over_limit:open
@@ -226,6 +231,7 @@ spec:
         / sum by (assistant, kind, metric) (evalstream:scores:increase1d{tenant="", prompt_version="", status!=""})
         >= 20
         unless sum by (assistant, kind, metric) (evalstream:scores:increase20m{tenant="", prompt_version="", status=~"passed|failed"}) > 0
+        unless sum by (assistant, kind, metric) (evalstream:scores:increase20m{tenant="", prompt_version="", status="not_selected"}) > 0
       for: 2m
       labels:
         severity: warning
@@ -248,7 +254,8 @@ spec:
         * sum by (assistant, kind, metric) (evalstream:scores:increase1d{tenant="", prompt_version="", status=~"passed|failed"})
         / sum by (assistant, kind, metric) (evalstream:scores:increase1d{tenant="", prompt_version="", status!=""})
         >= 20
-        unless sum by (assistant, kind, metric) (evalstream:scores:increase20m{tenant="", prompt_version="", status=~"passed|failed"}) > 0)
+        unless sum by (assistant, kind, metric) (evalstream:scores:increase20m{tenant="", prompt_version="", status=~"passed|failed"}) > 0
+        unless sum by (assistant, kind, metric) (evalstream:scores:increase20m{tenant="", prompt_version="", status="not_selected"}) > 0)
       for: 10m
       keep_firing_for: 5m
       labels:

@@ -137,6 +137,13 @@ def pipeline() -> dict[str, Any]:
                     },
                     8,
                 ),
+                chart(
+                    "Judges' cost a day",
+                    "At the present pace, in the currency of the judge's `price`.",
+                    "none",
+                    {"{{metric}}": "86400 * " + rate("evalstream_judge_cost_total", by="metric")},
+                    24,
+                ),
             ],
             "Retries": [
                 chart(

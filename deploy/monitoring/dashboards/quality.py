@@ -50,7 +50,8 @@ def quality(settings: Settings) -> dict[str, Any]:
                 chart(
                     "Recent rate against the baseline",
                     "What the quality alerts compare, for each whole assistant. The baseline is"
-                    " the last day without the recent scores.",
+                    " the last day without the recent scores. Here, turns that a metric's `where`"
+                    " or `when` left out count as not failing.",
                     "percentunit",
                     {
                         f"{legend} {name}": f"evalstream:failure_ratio:{name}{whole}"

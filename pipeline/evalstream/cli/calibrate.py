@@ -70,7 +70,7 @@ def command(
     says: the answer is grounded, is a refusal, holds PII.
     """
     config = load_config(config_path)
-    [metric] = assemble(config, [name]).metrics
+    metric = assemble(config, [name]).metrics[0]
     privacy = Privacy(
         include_text=config.outputs.include_text, mask=mask if config.redact else None
     )

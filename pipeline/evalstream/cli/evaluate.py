@@ -27,6 +27,7 @@ from evalstream.model.conversation import Dataset
 from evalstream.model.result import Result
 from evalstream.model.text import one_line
 from evalstream.model.work import Delivery
+from evalstream.report.costs import cost_lines
 from evalstream.report.totals import Totals
 from evalstream.retrievers.files import FileRetriever
 
@@ -106,6 +107,8 @@ def command(
         for line in filtered_summary(rows.filtered):
             console.print(line, markup=False, soft_wrap=True)
         console.print(totals.table())
+        for line in cost_lines(assembly.judges.values(), "Cost"):
+            console.print(line, markup=False, soft_wrap=True)
         for line in retriever.hints:
             click.echo(line, err=True)
         if problems := _problems(totals, rows, floors):

@@ -54,7 +54,7 @@ def _listing(described: list[dict[str, Any]]) -> Iterator[str]:
             yield f"  {'':<20}{_facts(metric)}"
         if metrics:
             yield ""
-    yield "* Runs when the config names no metrics. All take threshold and sample."
+    yield "* Runs when the config names no metrics. All take threshold, sample, where and when."
 
 
 def _facts(metric: dict[str, Any]) -> str:

@@ -23,6 +23,7 @@ from evalstream.replay.letters import reread_dead_letters
 from evalstream.replay.progress import ReplayProgress, Status
 from evalstream.replay.retries import finish_retries
 from evalstream.replay.selection import Selection
+from evalstream.report.costs import cost_lines
 
 _LOG_EVERY = 10
 
@@ -117,6 +118,9 @@ def command(
     finally:
         if ended or replay.progress.statuses:
             click.echo(replay.progress.summary(title + " (dry run)" * dry_run))
+            heading = "Estimated cost" if dry_run else "Cost"
+            for line in cost_lines(replay.assembly.judges.values(), heading):
+                click.echo(line)
     if replay.interrupted_at is not None:
         raise KeyboardInterrupt
     if replay.budget_spent:

@@ -13,6 +13,7 @@ import click
 from evalstream.cli.advice import needs_advice, working_fields
 from evalstream.config import Config, InputConfig
 from evalstream.engine.scoring import lacking
+from evalstream.engine.selecting import question_of, selectors
 from evalstream.errors import EvalstreamError
 from evalstream.formats.filtered import MEANINGS
 from evalstream.formats.suggest import advice
@@ -20,6 +21,7 @@ from evalstream.kafka.client.reader import read_topics
 from evalstream.kafka.client.record import KafkaRecord
 from evalstream.kafka.inputs import Input
 from evalstream.metrics.base import Metric
+from evalstream.metrics.selection import reads_question
 from evalstream.model.conversation import Dataset, Item, LoneTurn, StreamedBatch, batches_of, split
 from evalstream.model.text import one_line
 from evalstream.model.turn import Turn
@@ -147,7 +149,13 @@ def _explain_turn(
         "other fields": ", ".join(turn.extra),
     }
     yield from (f"  {name}: {one_line(str(text), _WIDTH)}" for name, text in shown.items() if text)
-    lacks = {metric.name: lacking(metric, turn) for metric in metrics if metric.scope == "turn"}
-    yield f"  scored by: {', '.join(name for name, why in lacks.items() if not why) or 'nothing'}"
+    of_turns = {metric.name: metric for metric in metrics if metric.scope == "turn"}
+    lacks = {
+        name: lacking(metric, question_of(turn) if reads_question(metric) else turn)
+        for name, metric in of_turns.items()
+    }
+    chosen = selectors(metrics)
+    scoring = [name + " (if selected)" * (name in chosen) for name, why in lacks.items() if not why]
+    yield f"  scored by: {', '.join(scoring) or 'nothing'}"
     if skipped := [f"{name} ({why.reason})" for name, why in lacks.items() if why]:
         yield f"  skipped by: {', '.join(skipped)}"

@@ -18,12 +18,14 @@ from evalstream.config import load_config
 from evalstream.errors import UnreadableError
 from evalstream.formats.where import Where
 from evalstream.kafka.client.reader import read_topics
+from evalstream.model.evidence import marked
 from evalstream.model.result import Result, Score
 from evalstream.model.text import one_line
 from evalstream.results.parsing import parse
 
 # JSON escapes the other control characters itself.
 _UNESCAPED = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_LABELS = {"query": "Q", "assistant": "A", "reference": "Reference", "context": "Context"}
 
 
 @click.command()
@@ -98,14 +100,14 @@ def _printable(text: str) -> str:
 
 
 def _describe(result: Result, width: int) -> str:
-    """A heading, the scores, then the texts and what went wrong, each on one line."""
+    """A heading, the scores, the attributes, the texts and what went wrong, each on one line."""
     who = result.assistant_id or "no winner"
     if result.shadow_of:
         who += f" (shadow of {result.shadow_of})"
     what = f"turn {result.qa_id}" if result.kind == "turn" else f"{result.kind} result"
     time = result.scored_at.astimezone(UTC)
     heading = f"{time:%Y-%m-%d %H:%M:%S}Z  {who}  session {result.session_id}  {what}"
-    notes = [("Q", result.query), ("A", result.assistant)]
+    notes: list[tuple[str, str | None]] = []
     if (call := result.runner) and not call.success:
         notes.append((f"runner {call.name}", call.detail or call.error))
     for name, score in result.scores.items():
@@ -113,12 +115,42 @@ def _describe(result: Result, width: int) -> str:
             notes.append((name, score.details.get("detail")))
         elif score.passed is False:
             notes.append((name, score.reason))
+    attributes = "  ".join(f"{name}={_spelled(value)}" for name, value in result.attributes.items())
+    scores = result.scores.values()
     lines = [
         click.style(one_line(heading, width), bold=True),
         "  " + "  ".join(_mark(name, score) for name, score in result.scores.items()),
+        *([click.style(one_line(f"  {attributes}", width), dim=True)] if attributes else []),
+        *(
+            f"  {label}: {_with_marks(text, marked(scores, field, text), width - len(label) - 4)}"
+            for field, label in _LABELS.items()
+            if (text := getattr(result, field))
+        ),
         *(one_line(f"  {label}: {text}", width) for label, text in notes if text),
     ]
     return "\n".join(lines)
+
+
+def _spelled(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _with_marks(text: str, marks: list[tuple[int, int]], width: int) -> str:
+    """One line, with the evidence in «marks», which show even without colour. If the first is
+    beyond the line's end, the line starts shortly before it."""
+    place = 0
+    if marks and marks[0][1] + 2 >= width:
+        place = max(0, marks[0][0] - width // 4)
+    pieces = [("…", False)] if place else []
+    for start, end in marks:
+        pieces += [(text[place:start], False), (f"«{text[start:end]}»", True)]
+        place = end
+    line = ""
+    for piece, is_marked in [*pieces, (text[place:], False)]:
+        if piece and width > 0:
+            width -= len(shown := one_line(piece, width))
+            line += click.style(shown, fg="red", underline=True) if is_marked else shown
+    return line
 
 
 def _mark(name: str, score: Score) -> str:

@@ -43,8 +43,10 @@ class OutputsConfig(Settings):
     """What results are keyed by: `session` or `id`."""
     include_text: bool = True
     """Results carry the question and the answer."""
-    include_context: bool = False
-    """Results carry the context."""
+    include_context: bool | Literal["failed"] = False
+    """Results carry the context. With `failed`, only those that fail a metric that needs it."""
+    include_reference: bool | Literal["failed"] = False
+    """The same, for a turn's reference answer."""
 
 
 class LimitsConfig(SizeLimits, WorkLimits):

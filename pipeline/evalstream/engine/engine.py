@@ -10,6 +10,7 @@ from evalstream.engine.privacy import Privacy
 from evalstream.engine.shadows import Shadow
 from evalstream.errors import ConfigError
 from evalstream.metrics.base import Metric
+from evalstream.metrics.selection import in_order
 from evalstream.model.settings import WorkLimits
 from evalstream.model.text import one_line
 from evalstream.runners.supervised import SupervisedRunner
@@ -32,6 +33,7 @@ class Engine:
         for name, times in Counter(metric.name for metric in self.metrics).items():
             if times > 1:
                 raise ConfigError(f"Two metrics are named {name!r}. Give one another `name`.")
+        in_order(self.metrics)
 
     async def aclose(self) -> None:
         """A failure is only logged, so that the results survive and the other parts still close."""

@@ -20,7 +20,7 @@ from evalstream.engine.dispatch import Dispatcher
 from evalstream.engine.engine import Engine
 from evalstream.engine.order import Order
 from evalstream.engine.ports import Confirmation, Mode, Sink
-from evalstream.engine.privacy import Masker
+from evalstream.engine.privacy import Masker, fit_evidence
 from evalstream.engine.scoring import Scorer, sampled
 from evalstream.engine.sessions import GatheredSession, Gatherer
 from evalstream.engine.settling import Settler
@@ -67,7 +67,7 @@ class Pipeline:
         self._dispatcher, self._settler, self._tasks = dispatcher, settler, tasks
         self._lockstep = Lockstep(tasks)
         aside = Aside()
-        self._masker = masker = Masker(engine.privacy, aside)
+        self._masker = masker = Masker(engine.privacy, engine.metrics, aside)
         self._scorer = Scorer(engine.metrics, masker, engine.observer, mode, dispatcher, aside)
         self._gathers_always = mode.gather_always and self._scorer.scores_sessions
         self._answer_order, self._result_order = Order(), Order()
@@ -223,7 +223,10 @@ class Pipeline:
         await self._lockstep.next_stage()
         result = records.turn_result(session, work)
         if self._masker.changes_results:
-            result = await self._publishable(session, result, turn.context)
+            reference = turn.ground_truth_assistant
+            result = await self._publishable(session, result, turn.context, reference)
+        else:
+            fit_evidence(result)
 
         # 3. Write, after the session's earlier results.
         await self._lockstep.next_stage()
@@ -331,9 +334,11 @@ class Pipeline:
         if has_error(scores):
             self._write_retry(records.retry_of(result, contestants))
 
-    async def _publishable(self, session: SessionWork, result: Result, context: str) -> Result:
+    async def _publishable(
+        self, session: SessionWork, result: Result, context: str, reference: str = ""
+    ) -> Result:
         with self._dispatcher.computing(session.arrival):
-            return await self._masker.publishable(result, context)
+            return await self._masker.publishable(result, context, reference)
 
     def _write(self, result: Result, stale: bool) -> None:
         self._settler.wrote(self._sink.write(result))

@@ -3,15 +3,26 @@
 import asyncio
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar, cast
+from functools import cache
+from typing import Any, Literal, TypeVar, cast
 
 from pydantic_core import to_jsonable_python
 
 from evalstream.coroutines import enter_task
 from evalstream.engine.threads import LARGE_TEXT, Aside
+from evalstream.metrics.base import Metric
+from evalstream.metrics.local.pii import replacements
 from evalstream.model.conversation import ChatMessage
+from evalstream.model.evidence import (
+    MAX_EVIDENCE,
+    TEXTS,
+    after_replacing,
+    evidence_in,
+    with_evidence,
+    within,
+)
 from evalstream.model.footprint import footprint
 from evalstream.model.result import Result
 from evalstream.model.text import mend
@@ -42,14 +53,17 @@ _ENTRY_CHARACTERS = 200
 @dataclass(frozen=True)
 class Privacy:
     include_text: bool = True
-    include_context: bool = False
+    include_context: bool | Literal["failed"] = False
+    include_reference: bool | Literal["failed"] = False
     mask: Callable[[str], str] | None = None
 
 
 class Masker:
     """Applies one run's `Privacy`. It masks a text once, and a large one off the event loop."""
 
-    def __init__(self, privacy: Privacy, aside: Aside) -> None:
+    def __init__(self, privacy: Privacy, metrics: Sequence[Metric], aside: Aside) -> None:
+        self._needs = {metric.name: metric.needs for metric in metrics}
+        self._saw_real_text = {metric.name for metric in metrics if not metric.judged}
         self.masks = privacy.mask is not None
         self.changes_results = privacy != Privacy()
         self._privacy, self._aside = privacy, aside
@@ -71,18 +85,22 @@ class Masker:
         ready = await self._large_texts(parts)
         return cast(T, await self._aside.call(self._masked_turns, turns, messages, ready))
 
-    async def publishable(self, result: Result, context: str) -> Result:
-        if not self._privacy.include_text:
+    async def publishable(self, result: Result, context: str, reference: str = "") -> Result:
+        privacy = self._privacy
+        if not privacy.include_text:
             result.query = result.assistant = None
-        if self._privacy.include_context:
+        if self._includes(privacy.include_context, "context", result):
             result.context = context
+        if self._includes(privacy.include_reference, "reference", result):
+            result.reference = reference or None
         if self.masks:
             details = [(score.reason, score.details) for score in result.scores.values()]
-            parts = result.query, result.assistant, result.context, result.attributes, details
+            parts = *(getattr(result, name) for name in TEXTS), result.attributes, details
             if footprint(parts) <= LARGE_TEXT:
                 self._mask_result(result, {})
             else:
                 await self._aside.call(self._mask_result, result, await self._large_texts(parts))
+        fit_evidence(result)
         return result
 
     def masked(self, value: Any, ready: Mapping[str, str] = {}) -> Any:
@@ -146,14 +164,33 @@ class Masker:
         # Log probabilities spell out the answer in pieces too small to recognise.
         return replace(turns, logprobs={}, history=history, **texts)
 
+    def _includes(self, setting: bool | str, need: str, result: Result) -> bool:
+        if setting != "failed":
+            return bool(setting)
+        failed = (name for name, score in result.scores.items() if score.passed is False)
+        # A session's mean of its turns is explained by their own results.
+        return result.kind == "turn" and any(need in self._needs.get(name, ()) for name in failed)
+
     def _mask_result(self, result: Result, ready: Mapping[str, str]) -> None:
-        for name in ("query", "assistant", "context", "attributes"):
+        real = {name: getattr(result, name) for name in TEXTS}
+        for name in (*TEXTS, "attributes"):
             setattr(result, name, self.masked(getattr(result, name), ready))
+        changed = {name: text for name, text in real.items() if text != getattr(result, name)}
         # Reasons and errors may quote the text.
         for score in result.scores.values():
             score.reason, score.details = self.masked(score.reason), self.masked(score.details)
         if result.runner is not None:
             result.runner.detail = self.masked(result.runner.detail)
+        if changed:
+            self._move_evidence(result, changed)
+
+    def _move_evidence(self, result: Result, real: Mapping[str, str]) -> None:
+        """From where it is in the real texts to where it is in the masked ones."""
+        replaced = cache(lambda name: replacements(real[name]) if name in real else [])
+        for name, score in result.scores.items():
+            if name in self._saw_real_text and (found := evidence_in(score)):
+                moved = [after_replacing(each, replaced(each["field"])) for each in found]
+                result.scores[name] = with_evidence(score, moved)
 
     def _key(self, key: Any, place: int) -> Any:
         if isinstance(key, str) and key.replace("_", "").isalpha():
@@ -161,6 +198,15 @@ class Masker:
         # Numbered, so that two masked keys stay two.
         masked = self.masked(text := str(key))
         return key if masked == text else f"{masked} {place}"
+
+
+def fit_evidence(result: Result) -> None:
+    """Leave out the evidence that points into a text that the result doesn't carry."""
+    for name, score in result.scores.items():
+        if "evidence" in score.details and (found := evidence_in(score)):
+            lengths = {field: len(getattr(result, field) or "") for field in TEXTS}
+            if (kept := within(found[:MAX_EVIDENCE], lengths)) != found:
+                result.scores[name] = with_evidence(score, kept)
 
 
 def _left_to_mask(turns: Any, messages: MaskedMessages) -> Iterator[Any]:

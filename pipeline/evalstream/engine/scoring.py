@@ -12,10 +12,13 @@ from evalstream.engine.dispatch import Dispatcher, Ticket, close_all
 from evalstream.engine.measuring import failure, measure, measure_at_once, named_in_stack
 from evalstream.engine.ports import Mode, Observer
 from evalstream.engine.privacy import Masker
+from evalstream.engine.selecting import about_question, question_of, selectors
 from evalstream.engine.threads import LARGE_TEXT, Aside
 from evalstream.engine.transcript import turns_of
 from evalstream.errors import CallError
 from evalstream.metrics.base import Metric
+from evalstream.metrics.judged.base import JudgedMetric, plan_call
+from evalstream.metrics.selection import NOT_SELECTED, in_order, reads_question
 from evalstream.model.footprint import footprint
 from evalstream.model.result import Score, unchecked
 from evalstream.model.turn import Turn
@@ -41,6 +44,9 @@ class Scorer:
         dispatcher: Dispatcher,
         aside: Aside,
     ) -> None:
+        metrics = in_order(metrics)
+        self._selectors = selectors(metrics)
+        self._on_question = {metric.name for metric in metrics if reads_question(metric)}
         self._turn_metrics = [metric for metric in metrics if metric.scope == "turn"]
         self._session_metrics = [metric for metric in metrics if metric.scope != "tournament"]
         self._tournament_metrics = [metric for metric in metrics if metric.scope == "tournament"]
@@ -54,54 +60,73 @@ class Scorer:
 
     async def turn(self, session: SessionWork, work: TurnWork, turn: Turn, stale: bool) -> Scores:
         known, unanswered = work.scores, work.runner_failed
-        scores = known.copy()
-        slow: list[_MetricCall] = []
-        large: list[_MetricCall] | None = [] if _is_large(turn) else None
-        for metric in self._turn_metrics:
-            name = metric.name
-            if known and _is_final(known.get(name)):
-                continue
-            unscored = skipped(metric, "runner_failed") if unanswered else lacking(metric, turn)
-            if unscored := unscored or self._declined(metric, session, stale):
-                scores[name] = unscored
-            elif large is not None and name in self._instant and name in self._built_in:
-                # Only our own metrics are known to be safe in a thread.
-                scores[name] = _PENDING
-                large.append((metric, metric.score, (turn,)))
-            else:
-                self._begin(session, (metric, metric.score, (turn,)), scores, slow)
-        if large:
-            with self._dispatcher.computing(session.arrival):
-                for name, score, seconds in await self._aside.call(_measure_each, large):
-                    self._record(name, score, seconds, scores)
-        if slow:
-            await self._finish(session, slow, scores)
+        scores, is_large, metrics = known.copy(), _is_large(turn), self._turn_metrics
+        # A metric whose `when` names a score that is still to come waits for the next round.
+        while metrics:
+            slow: list[_MetricCall] = []
+            large: list[_MetricCall] = []
+            later: list[Metric] = []
+            for metric in metrics:
+                name, shown = metric.name, turn
+                if known and _is_final(known.get(name)):
+                    continue
+                if name in self._selectors and self._left_out(metric, session, work, scores, later):
+                    continue
+                if name in self._on_question:
+                    unscored = lacking(metric, shown := question_of(turn))
+                elif unanswered:
+                    unscored = skipped(metric, "runner_failed")
+                else:
+                    unscored = lacking(metric, turn)
+                if unscored := unscored or self._declined(metric, session, stale, shown):
+                    scores[name] = unscored
+                elif is_large and name in self._instant and name in self._built_in:
+                    # Only our own metrics are known to be safe in a thread.
+                    scores[name] = _PENDING
+                    large.append((metric, metric.score, (shown,)))
+                else:
+                    self._begin(session, (metric, metric.score, (shown,)), scores, slow)
+            if large:
+                with self._dispatcher.computing(session.arrival):
+                    for name, score, seconds in await self._aside.call(_measure_each, large):
+                        self._record(name, score, seconds, scores)
+            if slow:
+                await self._finish(session, slow, scores)
+            metrics = later
+        for name in self._on_question:
+            scores[name] = about_question(scores[name])
         return scores
 
     async def session(self, session: SessionWork, known: Scores, stale: bool) -> Scores:
         works, turns = session.turns, turns_of(session)
         unanswered = any(work.runner_failed for work in works)
         scores: Scores = {}
-        slow: list[_MetricCall] = []
-        for metric in self._session_metrics:
-            name = metric.name
-            of_turns = [_comparable(metric, work.scores.get(name)) for work in works]
-            withheld = next((s for s in of_turns if s.reason == WITHHELD and s.value is None), None)
-            if metric.scope == "session" and _is_final(known.get(name)):
-                scores[name] = known[name]
-            elif withheld or not works:
-                scores[name] = withheld or skipped(metric, "no_turns")
-            elif metric.scope == "turn":
-                # Never taken from `known`: a mean is free, and its turns may have changed.
-                scores[name] = await self._mean(session, metric, turns, of_turns)
-            elif unanswered:
-                scores[name] = skipped(metric, "runner_failed")
-            elif declined := self._declined(metric, session, stale):
-                scores[name] = declined
-            else:
-                self._begin(session, (metric, metric.score_session, (turns, [])), scores, slow)
-        if slow:
-            await self._finish(session, slow, scores)
+        metrics = self._session_metrics
+        while metrics:
+            slow: list[_MetricCall] = []
+            later: list[Metric] = []
+            for metric in metrics:
+                name = metric.name
+                of_turns = [_comparable(metric, work.scores.get(name)) for work in works]
+                withheld = next(filter(_is_withheld, of_turns), None)
+                if metric.scope == "session" and _is_final(known.get(name)):
+                    scores[name] = known[name]
+                elif withheld or not works:
+                    scores[name] = withheld or skipped(metric, "no_turns")
+                elif metric.scope == "turn":
+                    # Never taken from `known`: a mean is free, and its turns may have changed.
+                    scores[name] = await self._mean(session, metric, turns, of_turns)
+                elif self._left_out(metric, session, None, scores, later):
+                    continue
+                elif unanswered:
+                    scores[name] = skipped(metric, "runner_failed")
+                elif declined := self._declined(metric, session, stale, turns):
+                    scores[name] = declined
+                else:
+                    self._begin(session, (metric, metric.score_session, (turns, [])), scores, slow)
+            if slow:
+                await self._finish(session, slow, scores)
+            metrics = later
         return scores
 
     async def tournament(self, contestants: Sequence[SessionWork], known: Scores) -> Scores:
@@ -112,7 +137,9 @@ class Scorer:
         for metric in self._tournament_metrics:
             if _is_final(known.get(metric.name)):
                 continue
-            if declined := self._declined(metric, contestants[0], stale=False):
+            if self._left_out(metric, contestants[0], None, scores, []):
+                continue
+            if declined := self._declined(metric, contestants[0], False, None):
                 scores[metric.name] = declined
             else:
                 self._begin(last, (metric, metric.play, (turns,)), scores, slow)
@@ -124,13 +151,47 @@ class Scorer:
         """The metrics whose sample takes in this session's turns."""
         return [metric for metric in self._turn_metrics if sampled(session.key, metric.sample)]
 
-    def _declined(self, metric: Metric, session: SessionWork, stale: bool) -> Score | None:
+    def _left_out(
+        self,
+        metric: Metric,
+        session: SessionWork,
+        work: TurnWork | None,
+        scores: Scores,
+        later: list[Metric],
+    ) -> bool:
+        """Whether the metric's selection keeps it from being called now. Then it has been given
+        its score, or else added to `later`."""
+        if (selector := self._selectors.get(metric.name)) is None:
+            return False
+        earlier = [scores[name] for name in selector.waits_for]
+        if not selector.matches(session, work):
+            scores[metric.name] = skipped(metric, NOT_SELECTED)
+        elif any(score is _PENDING for score in earlier):
+            scores[metric.name] = _PENDING
+            later.append(metric)
+        elif withheld := next(filter(_is_withheld, earlier), None):
+            if self._mode.dry_run and "why" not in withheld.details:
+                return False  # It may be selected, so it counts toward the cost.
+            scores[metric.name] = skipped(metric, WITHHELD, **withheld.details)
+        elif not selector.follows(scores):
+            scores[metric.name] = skipped(metric, NOT_SELECTED)
+        else:
+            return False
+        return True
+
+    def _declined(
+        self, metric: Metric, session: SessionWork, stale: bool, shown: Turn | list[Turn] | None
+    ) -> Score | None:
         """The score of a metric that could be called, but isn't to be."""
         if metric.sample < 1 and not sampled(session.key, metric.sample):
             return skipped(metric, "not_sampled")
         if stale and metric.judged:
             return skipped(metric, "stale")
-        return skipped(metric, WITHHELD) if self._mode.dry_run else None
+        if not self._mode.dry_run:
+            return None
+        if shown and isinstance(metric, JudgedMetric):
+            plan_call(metric, shown)
+        return skipped(metric, WITHHELD)
 
     async def _mean(
         self, session: SessionWork, metric: Metric, turns: list[Turn], scores: list[Score]
@@ -177,8 +238,9 @@ class Scorer:
         # Before it takes a judge's places, which a large text would keep from other turns.
         if self._masker.masks and any(call[0].judged for call in slow):
             # Local metrics see the real text: `pii` could find nothing in a masked one.
-            shown = await self._for_judges(session, slow[0][2][0])
-            slow = [(m, f, (shown, *a[1:]) if m.judged else a) for m, f, a in slow]
+            real = {id(a[0]): a[0] for m, _, a in slow if m.judged}
+            shown = {key: await self._for_judges(session, each) for key, each in real.items()}
+            slow = [(m, f, (shown[id(a[0])], *a[1:]) if m.judged else a) for m, f, a in slow]
         tickets = await self._dispatcher.admit(session.arrival, [call[0] for call in slow])
 
         async def make(call: _MetricCall, ticket: Ticket | None) -> None:
@@ -277,8 +339,13 @@ def _comparable(metric: Metric, score: Score | None) -> Score:
     return score
 
 
+def _is_withheld(score: Score) -> bool:
+    return score.status == "skipped" and score.reason == WITHHELD
+
+
 def _is_final(score: Score | None) -> bool:
-    """Whether a known score stands. One that failed, or that had no answer, is computed again."""
+    """Whether a known score stands. One that failed or had no answer is computed again, and so is
+    one that was not selected, since the score that decided that may have failed."""
     if score is None or score.status == "error":
         return False
-    return not (score.status == "skipped" and score.reason == "runner_failed")
+    return not (score.status == "skipped" and score.reason in ("runner_failed", NOT_SELECTED))

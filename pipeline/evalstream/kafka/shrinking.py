@@ -7,6 +7,7 @@ from pydantic_core import from_json, to_json
 
 from evalstream.kafka.client.producer import Write
 from evalstream.model.conversation import Batch
+from evalstream.model.evidence import TEXTS, listed_in, within
 from evalstream.model.stored import DeadLetter
 from evalstream.model.text import fair_share, one_line
 
@@ -27,9 +28,15 @@ _FROM_RUNNER = ("assistant", "context", "agentic", "logprobs")
 def shrink_result(write: Write, limit: int) -> None:
     """Its scores always stay, so a tiny limit may not be met."""
     result = from_json(write.value or b"") | {"clipped": True}
-    content = [(result, key) for key in ("query", "assistant", "context", "attributes")]
-    content += _explanations(result)
+    whole = {key: result.get(key) or "" for key in TEXTS}
+    content = [(result, key) for key in (*TEXTS, "attributes")] + _explanations(result)
     _clip(result, content, _names([result, *result["scores"].values()], content), write, limit)
+    kept = {key: result.get(key) or "" for key in TEXTS}
+    # A text that was cut ends in an ellipsis, which is no evidence.
+    lengths = {key: len(text) - (text != whole[key]) for key, text in kept.items()}
+    for score in result["scores"].values():
+        if found := listed_in(score["details"]):
+            score["details"]["evidence"] = within(found, lengths)
     write.value = to_json(result)
 
 

@@ -1,6 +1,7 @@
 """A retriever and an engine, built from a caller's arguments."""
 
 import inspect
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
@@ -10,12 +11,15 @@ from evalstream.engine.ports import Mode, Sink
 from evalstream.engine.run import Run
 from evalstream.engine.shadows import Shadow
 from evalstream.errors import ConfigError, suggest
+from evalstream.metrics import selection
 from evalstream.metrics.base import Metric, verify
 from evalstream.model.settings import InputOptions, WorkLimits
 from evalstream.options import parameters, settings_from
 from evalstream.retrievers.base import Retriever
 from evalstream.retrievers.foreign import ForeignRetriever
 from evalstream.runners.supervised import SupervisedRunner
+
+log = logging.getLogger("evalstream")
 
 _INPUT_OPTIONS = ("namespace", "max_age", "session_idle")
 _RUN_OPTIONS = ("runner", "shadows", *_INPUT_OPTIONS, *WorkLimits.model_fields)
@@ -75,7 +79,18 @@ def _share_out(
 ) -> list[dict[str, Any]]:
     """The options of the retriever, then of each metric. One that nothing takes is an error."""
     taken = [parameters(retriever) if callable(retriever) else {}]
+    # A retriever that names no options reads them from `kwargs`, so only a near miss shows.
+    takes_any = callable(retriever) and not taken[0] and _has_kwargs(retriever)
     taken += [parameters(metric) if isinstance(metric, type) else {} for metric in metrics]
+    # In release 0.1 these names were the retriever's, unless a metric had an option of its own.
+    for name in selection.OPTIONS:
+        for metric, names in zip(metrics, taken[1:], strict=True):
+            if (takes_any or name in taken[0]) and name in names and not _declares(metric, name):
+                del names[name]
+                if takes_any and name in options:
+                    log.warning(
+                        "%r goes to the retriever. To give it to a metric, pass an instance.", name
+                    )
     shares = [{name: value for name, value in options.items() if name in names} for names in taken]
     for name in sorted(shares[0].keys() & set().union(*shares[1:])):
         raise ConfigError(
@@ -83,13 +98,16 @@ def _share_out(
         )
     # Fair Forge's `verbose` turns on warnings, which are always on here.
     known = {"verbose", *_RUN_OPTIONS}.union(*taken)
-    # A retriever that names no options reads them from `kwargs`, so only a near miss shows.
-    takes_any = callable(retriever) and not taken[0] and _has_kwargs(retriever)
     for name in sorted(options.keys() - known):
         if not takes_any or get_close_matches(name, known, cutoff=0.8):
             raise ConfigError(f"Nothing takes the option {name!r}. {suggest(name, known)}")
         shares[0][name] = options[name]
     return shares
+
+
+def _declares(metric: type, option: str) -> bool:
+    inits = [vars(base).get("__init__") for base in metric.__mro__ if base is not Metric]
+    return any(option in inspect.signature(init).parameters for init in inits if init)
 
 
 def _has_kwargs(factory: Callable[..., Any]) -> bool:

@@ -37,12 +37,13 @@ class Grading:
         task: Task,
         sections: Mapping[str, str],
         *,
+        metric: str,
         structured: bool,
         max_chars: int,
         max_tokens: int,
     ) -> None:
         self._model = model
-        self._spending = spending
+        self._spending, self._metric = spending, metric
         self._task = task
         self._sections = sections
         self._max_chars = min(max_chars, sum(map(len, sections.values())))
@@ -62,6 +63,10 @@ class Grading:
             return await caller.call(self._attempt, self._hold_tokens)
         finally:
             self._release_tokens()  # The call may have ended between holding them and sending.
+
+    def plan(self) -> None:
+        """Count what it would be likely to use, and send nothing."""
+        self._spending.count(self._metric, self._estimate_prompt(), _USUAL_OUTPUT_TOKENS)
 
     async def _attempt(self) -> Ruling:
         try:
@@ -97,16 +102,16 @@ class Grading:
         except asyncio.CancelledError:
             # The judge's or the metric's deadline has passed, or the run is ending. The provider
             # has the request all the same.
-            self._spending.record(self._prompt_tokens, _USUAL_OUTPUT_TOKENS)
+            self._record(self._prompt_tokens, _USUAL_OUTPUT_TOKENS)
             raise
         except AttemptError as error:
             if error.code in _BILLED or error.status in _GATEWAY_TIMEOUTS:
                 whole_cap = self._request.max_tokens if error.code == "truncated" else None
-                self._spending.record(self._prompt_tokens, whole_cap or _USUAL_OUTPUT_TOKENS)
+                self._record(self._prompt_tokens, whole_cap or _USUAL_OUTPUT_TOKENS)
             raise
         finally:
             self._release_tokens()
-        self._spending.record(
+        self._record(
             self._prompt_tokens if reply.input_tokens is None else reply.input_tokens,
             estimate_tokens(reply.text) if reply.output_tokens is None else reply.output_tokens,
         )
@@ -118,8 +123,14 @@ class Grading:
             {"role": "user", "content": f"{self.material.text}\n\n{self._task.reminder}"},
         ]
 
+    def _record(self, input_tokens: int, output_tokens: int) -> None:
+        self._spending.record(self._metric, input_tokens, output_tokens)
+
+    def _estimate_prompt(self) -> int:
+        return sum([estimate_tokens(message["content"]) for message in self._request.messages])
+
     async def _hold_tokens(self) -> float:
-        self._prompt_tokens = sum(estimate_tokens(m["content"]) for m in self._request.messages)
+        self._prompt_tokens = self._estimate_prompt()
         estimate = self._prompt_tokens + _USUAL_OUTPUT_TOKENS
         wait = await self._spending.hold(estimate)
         self._held = estimate

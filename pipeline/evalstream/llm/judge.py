@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from evalstream.calls.caller import Caller, Limits
 from evalstream.errors import CallError, ConfigError
@@ -14,12 +14,15 @@ from evalstream.llm.langchain import as_completer
 from evalstream.llm.prompt import Task
 from evalstream.llm.scales import Numeric
 from evalstream.llm.settings import JudgeConfig
-from evalstream.llm.spending import OVER_BUDGET, Spending
+from evalstream.llm.spending import OVER_BUDGET, Spending, Usage
 from evalstream.llm.verdict import Verdict
 from evalstream.model.result import Score
 
 VerdictReader = Callable[[Verdict], Score]
 """Turns a verdict into a new Score, or raises CallError."""
+
+UNNAMED = "other"
+"""What a call's cost is counted under, if no metric is named for it."""
 
 _LONGEST_CACHED_REPLY = 8000
 _SHARE = Numeric()
@@ -38,6 +41,8 @@ class JudgeStats:
     cache_hits: int
     breaker_open: bool
     budget_spent: bool
+    usage: dict[str, Usage] = field(default_factory=dict)
+    """By the name of the metric that asked. A verdict that is reused costs nothing."""
 
 
 class Judge:
@@ -70,10 +75,12 @@ class Judge:
     @property
     def stats(self) -> JudgeStats:
         """A snapshot, which any thread may take."""
+        usage = self._spending.usage.copy()
         return JudgeStats(
             calls=self._calls.copy(),
-            input_tokens=self._spending.input_tokens,
-            output_tokens=self._spending.output_tokens,
+            input_tokens=sum(each.input_tokens for each in usage.values()),
+            output_tokens=sum(each.output_tokens for each in usage.values()),
+            usage=usage,
             retries=self._caller.retries,
             cache_hits=self._cache.hits,
             breaker_open=self._caller.breaker.is_open,
@@ -86,10 +93,15 @@ class Judge:
         sections: Mapping[str, str],
         read: VerdictReader,
         structured: bool | None = None,
+        *,
+        metric: str = UNNAMED,
     ) -> Score:
-        """The score of some material, or a skip if the budget is spent. Failures are raised."""
+        """The score of some material, or a skip if the budget is spent. Failures are raised.
+
+        The cost is counted under the name `metric`.
+        """
         structured = self.config.structured_output if structured is None else structured
-        grading = self._grading(task, sections, structured)
+        grading = self._grading(task, sections, structured, metric)
         asked = f"{structured}{task.system_prompt}\0{grading.material.text}"
         try:
             ruling = await self._cache.get(
@@ -104,10 +116,14 @@ class Judge:
             score.details["clipped"] = dict(ruling.clipped)
         return score
 
+    def plan(self, task: Task, sections: Mapping[str, str], *, metric: str) -> None:
+        """For a dry run: add an estimate to the metric's usage, and call nothing."""
+        self._grading(task, sections, False, metric).plan()
+
     async def check(self) -> None:
         """Make one tiny call, and raise CallError unless a verdict comes back."""
         sections = {"question": "What is 2 + 2?", "answer": "4"}
-        grading = self._grading(_CHECK, sections, self.config.structured_output)
+        grading = self._grading(_CHECK, sections, self.config.structured_output, UNNAMED)
         await self._ask(grading, _SHARE.score)
 
     async def aclose(self) -> None:
@@ -115,12 +131,15 @@ class Judge:
         self._caller.breaker.reset()
         await self._model.aclose()
 
-    def _grading(self, task: Task, sections: Mapping[str, str], structured: bool) -> Grading:
+    def _grading(
+        self, task: Task, sections: Mapping[str, str], structured: bool, metric: str
+    ) -> Grading:
         return Grading(
             self._model,
             self._spending,
             task,
             sections,
+            metric=metric,
             structured=structured,
             max_chars=self.config.max_input_chars,
             max_tokens=self._max_tokens,

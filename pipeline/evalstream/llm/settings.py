@@ -43,6 +43,13 @@ class Budget(Settings):
     """Seconds."""
 
 
+class Price(Settings):
+    input: float = Field(ge=0)
+    """Money for a million input tokens, in the currency of your bill."""
+    output: float = Field(ge=0)
+    """Money for a million output tokens."""
+
+
 class JudgeConfig(Settings):
     """A model that grades answers. Every limit is per worker."""
 
@@ -79,5 +86,7 @@ class JudgeConfig(Settings):
     tokens_per_minute: int | None = Field(default=None, ge=1)
     budget: Budget | None = None
     """Once it is spent, scores are skipped as `over_budget` until the next period."""
+    price: Price | None = None
+    """With it, each metric's cost is given in money."""
     cache_size: int = Field(default=10_000, ge=0)
     """Verdicts to remember. With 0, every score is a call of its own."""

@@ -3,10 +3,11 @@
 import asyncio
 import math
 from time import monotonic
+from typing import NamedTuple
 
 from evalstream.calls.limits import Pace
 from evalstream.errors import CallError
-from evalstream.llm.settings import Budget
+from evalstream.llm.settings import Budget, Price
 
 OVER_BUDGET = "over_budget"
 
@@ -16,12 +17,23 @@ def estimate_tokens(text: str) -> int:
     return len(text if text.isascii() else text.encode(errors="replace")) // 4 + 1
 
 
+class Usage(NamedTuple):
+    """What a judge has used for one metric."""
+
+    requests: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    def cost(self, price: Price) -> float:
+        return (self.input_tokens * price.input + self.output_tokens * price.output) / 1e6
+
+
 class Spending:
     """A call holds its estimated cost while it runs, so that a burst can't overshoot the budget."""
 
     def __init__(self, budget: Budget | None, tokens_per_minute: int | None) -> None:
-        self.input_tokens = 0
-        self.output_tokens = 0
+        self.usage: dict[str, Usage] = {}
+        """By the metric's name."""
         self._budget = budget
         self._pace = Pace(tokens_per_minute / 60) if tokens_per_minute else None
         self._period_ends = 0.0
@@ -63,9 +75,13 @@ class Spending:
             return math.inf
         return self._budget.tokens - (self._spent if monotonic() < self._period_ends else 0)
 
-    def record(self, input_tokens: int, output_tokens: int) -> None:
-        self.input_tokens += input_tokens
-        self.output_tokens += output_tokens
+    def count(self, metric: str, input_tokens: int, output_tokens: int) -> None:
+        requests, inputs, outputs = self.usage.get(metric, (0, 0, 0))
+        self.usage[metric] = Usage(requests + 1, inputs + input_tokens, outputs + output_tokens)
+
+    def record(self, metric: str, input_tokens: int, output_tokens: int) -> None:
+        """Count a request, and charge it to the rate and the budget."""
+        self.count(metric, input_tokens, output_tokens)
         if self._pace:
             self._pace.correct(input_tokens + output_tokens)
         if self._budget:

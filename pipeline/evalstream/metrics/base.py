@@ -7,6 +7,8 @@ from functools import cached_property, partial
 from typing import Any, ClassVar, Concatenate, Generic, Literal, ParamSpec, TypeVar
 
 from evalstream.errors import ConfigError, suggest
+from evalstream.formats.where import Conditions
+from evalstream.metrics.selection import Reads, When, reads_question, select
 from evalstream.model.conversation import Batch, SessionMetadata
 from evalstream.model.result import Result, Score, short_hash
 from evalstream.model.statistics import FrequentistMode, StatisticalMode, resolve_weights
@@ -62,6 +64,8 @@ class Metric:
     """`score` never waits, so it runs with no task or deadline of its own."""
     judged: ClassVar[bool] = False
     """`score` pays for a model call, so it skips stale turns and sees redacted text."""
+    _compares: ClassVar[bool] = False
+    """It is about the question and the answer together, though its needs don't show that."""
 
     def __init__(
         self,
@@ -71,7 +75,12 @@ class Metric:
         sample: float | None = None,
         timeout: float | None = None,
         statistical_mode: StatisticalMode | None = None,
+        where: Conditions | None = None,
+        when: When | None = None,
+        reads: Reads | None = None,
     ) -> None:
+        """`where` and `when` choose the turns that it scores, and `reads` their text."""
+        select(self, where, when, reads)
         for option, share in (("threshold", threshold), ("sample", sample)):
             if share is not None and not 0 <= share <= 1:
                 raise ConfigError(f"{option} must be from 0 to 1, not {share}.")
@@ -177,8 +186,8 @@ class Metric:
 
     @cached_property
     def version(self) -> str:
-        kind = type(self).__name__
-        return short_hash([kind, self.revision, self.yardstick(), float(self.threshold)])
+        parts = [type(self).__name__, self.revision, self.yardstick(), float(self.threshold)]
+        return short_hash([*parts, "question"] if reads_question(self) else parts)
 
 
 def verify(metric: Metric) -> None:
@@ -196,6 +205,9 @@ def verify(metric: Metric) -> None:
         share = getattr(metric, option)
         if not isinstance(share, int | float) or not 0 <= share <= 1:
             raise ConfigError(f"{kind}.{option} must be from 0 to 1, not {share!r}.")
+    of_one_text = metric.scope == "turn" and {*needs} <= {"answer", "text"} and not metric._compares
+    if reads_question(metric) and not of_one_text:
+        raise ConfigError(f"{kind} is not about a single text, so it can't have `reads: question`.")
     if not inspect.iscoroutinefunction(metric.aclose):
         raise ConfigError(f"{kind}.aclose must be `async def`.")
     try:

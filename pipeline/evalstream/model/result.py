@@ -142,6 +142,8 @@ class Result(_Documented):
     assistant: str | None = None
     context: str | None = None
     """Only with `outputs.include_context`."""
+    reference: str | None = None
+    """The expected answer. Only with `outputs.include_reference`."""
     language: str | None = None
     trace_id: str | None = None
     span_id: str | None = None

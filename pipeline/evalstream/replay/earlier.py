@@ -59,7 +59,7 @@ class Earlier:
 
     def _keep(self, result: Result) -> None:
         """Only as much as a backfill can use, since the topic may be large."""
-        versions, result.query = self._versions, None
+        versions, result.query, result.reference = self._versions, None, None
         result.scores = {n: s for n, s in result.scores.items() if versions.get(n) == s.version}
         if result.runner is None:
             result.assistant = result.context = None

@@ -14,6 +14,7 @@ from evalstream.engine.transcript import Transcript
 from evalstream.errors import ConfigError
 from evalstream.formats.files import Row
 from evalstream.metrics.base import Metric
+from evalstream.metrics.selection import select_every_turn
 from evalstream.model.conversation import (
     Batch,
     ChatMessage,
@@ -89,7 +90,9 @@ class Calibration(Source, Sink):
 
     async def measure(self, rows: Iterable[Row], concurrency: int = 1) -> None:
         self._rows = rows
-        self.metric.sample = 1  # Every labelled row counts, whatever production samples.
+        # Every labelled row counts, whatever production samples or selects.
+        self.metric.sample = 1
+        select_every_turn(self.metric)
         limits = WorkLimits(in_flight=concurrency)
         engine = Engine([self.metric], limits=limits, privacy=self._privacy)
         await Run(engine, self, self, Mode()).complete_and_close()

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
+from evalstream.model.evidence import evidence_in, marked, with_evidence
 from evalstream.model.result import Score
 from evalstream.model.text import one_line
 from evalstream.report.contents import Side, Yardstick, side_of
@@ -19,6 +20,7 @@ _BEFORE, _AFTER, _OF_A_SESSION = 8, 3, 20
 _LONGEST_SESSION = 2000
 _MOST_RIVALS = 4
 _LONGEST_TEXT, _LONGEST_NOTE, _MOST_ITEMS = 4000, 600, 40
+_TEXTS = {"query": "query", "answer": "assistant", "context": "context", "reference": "reference"}
 
 _Entry = tuple[float, str, str, str]
 """How bad, and the ids that find the result again. Its own is a hash, so ties fall evenly."""
@@ -131,13 +133,18 @@ def _turn(result: Merged) -> dict[str, Any]:
     }
     # Failures first, so that the bound never hides the reason why it is here.
     scores = sorted(result.every_score(), key=lambda item: item[1].passed is not False)
+    texts = {name: getattr(result, field) for name, field in _TEXTS.items()}
+    marks = {
+        name: marked(result.scores.values(), _TEXTS[name], text[:_LONGEST_TEXT])
+        for name, text in texts.items()
+        if text
+    }
     return {
         "kind": result.kind,
         "who": label(side_of(result)),
         "time": time_of(result),
-        "query": _clip(result.query),
-        "answer": _clip(result.assistant),
-        "context": _clip(result.context),
+        **{name: _clip(text) for name, text in texts.items()},
+        "marks": {name: found for name, found in marks.items() if found},
         "facts": [
             [one_line(name, 80), one_line(str(value))]
             for name, value in [*facts.items(), *result.attributes.items()][:_MOST_ITEMS]
@@ -150,7 +157,8 @@ def _turn(result: Merged) -> dict[str, Any]:
 def _score(name: str, score: Score) -> dict[str, Any]:
     measured = score.status == "ok"
     failed = measured and score.passed is False
-    details = json.dumps(score.details, ensure_ascii=False) if failed and score.details else None
+    unmarked = (with_evidence(score, []) if evidence_in(score) else score).details
+    details = json.dumps(unmarked, ensure_ascii=False) if failed and unmarked else None
     return {
         "metric": one_line(name, 80),
         "status": ("failed" if failed else "passed") if measured else score.status,

@@ -8,9 +8,11 @@ from typing import get_args
 from weakref import WeakValueDictionary
 
 from evalstream.engine.ports import Disposition, Observer
+from evalstream.engine.selecting import selectors
 from evalstream.errors import UnreadableError
 from evalstream.metrics.base import Metric
 from evalstream.metrics.judged.head_to_head import fair_contests
+from evalstream.metrics.selection import NOT_SELECTED
 from evalstream.model.conversation import Attributes
 from evalstream.model.result import ClosedBy, RecordSource, Result, RunnerCall, Score
 from evalstream.model.text import one_line
@@ -34,6 +36,8 @@ class ScoreSeries:
     values: Histogram = field(default_factory=lambda: Histogram(SCORE))
     missed: dict[str, int] = field(default_factory=dict)
     """By reason."""
+    not_selected: int | None = None
+    """Of the skips. None for a metric with no `where` or `when`."""
 
 
 @dataclass(eq=False)
@@ -67,7 +71,8 @@ class Recorder(Observer):
         runners: Collection[str],
     ) -> None:
         self.config = config
-        self._metrics, self._labels = metrics, config.labels
+        self.metrics, self._labels = metrics, config.labels
+        self._chosen = selectors(metrics).keys()
         self._reasons: set[str] = set()
         self._shared: WeakValueDictionary[str, CommonCounts] = WeakValueDictionary()
         self.groups = Labelled(config, self._new_group, runners, self._overflowed)
@@ -130,6 +135,8 @@ class Recorder(Observer):
                 series.statuses[score.status] += 1
                 if score.status == "error" or reason in MISSED:
                     series.missed[reason] = series.missed.get(reason, 0) + 1
+                elif score.reason == NOT_SELECTED and series.not_selected is not None:
+                    series.not_selected += 1
                 continue
             series.statuses["passed" if score.passed else "failed"] += 1
             series.values.observe(value)
@@ -212,10 +219,13 @@ class Recorder(Observer):
         if not labels[1]:
             del scopes["best_of"]
         scores = {
-            kind: {m.name: ScoreSeries(m.version) for m in self._metrics if m.scope in wanted}
+            kind: {m.name: self._new_series(m) for m in self.metrics if m.scope in wanted}
             for kind, wanted in scopes.items()
         }
         return SeriesGroup(labels, scores, self._shared.setdefault(labels[1], CommonCounts()))
+
+    def _new_series(self, metric: Metric) -> ScoreSeries:
+        return ScoreSeries(metric.version, not_selected=0 if metric.name in self._chosen else None)
 
     def _reason(self, code: str) -> str:
         """A user's metric may put anything in a code."""

@@ -10,6 +10,7 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
 from evalstream.llm.judge import Judge
+from evalstream.llm.spending import Usage
 from evalstream.telemetry.counts import Histogram
 from evalstream.telemetry.health import Health
 from evalstream.telemetry.recorder import CommonCounts, Recorder
@@ -27,6 +28,11 @@ SERIES = {
         "Messages, each once: scored, filtered or dead_letter.",
     ),
     "scores_total": ("counter", f"{_SCORED} status", "Scores: passed, failed, skipped or error."),
+    "not_selected_total": (
+        "counter",
+        _SCORED,
+        "Of the skipped scores, those that a metric's `where` or `when` left out.",
+    ),
     "unscored_total": ("counter", "metric reason shadow_of", "Skips and errors, by their code."),
     "missed_total": (
         "counter",
@@ -61,6 +67,7 @@ SERIES = {
     "topics_recreated_total": ("counter", "topic", "Times that an input was found made again."),
     "judge_calls_total": ("counter", "judge outcome", "Judge calls: ok, or an error's code."),
     "judge_tokens_total": ("counter", "judge direction", "Tokens used: input or output."),
+    "judge_cost_total": ("counter", "judge metric", "Money, for a judge that has a `price`."),
     "judge_retries_total": ("counter", "judge", "Attempts after a call's first."),
     "judge_cache_hits_total": ("counter", "judge", "Verdicts reused."),
     "judge_breaker_open": ("gauge", "judge", "1 while calls fail without being made."),
@@ -123,6 +130,7 @@ class _Scoring(Collector):
     def _scores(self) -> Samples:
         counts: dict[tuple[str, ...], int] = {}
         values: dict[tuple[str, ...], Histogram] = {}
+        not_selected: dict[tuple[str, ...], int] = {}
         missed: dict[tuple[str, ...], int] = {}
         results: dict[tuple[str, ...], int] = {}
         unscored: Counter[tuple[str, ...]] = Counter()
@@ -137,6 +145,8 @@ class _Scoring(Collector):
                 for metric, series in by_metric.items():
                     key = (assistant, shadow_of, kind, metric, series.version, *extra)
                     values[key] = series.values
+                    if series.not_selected is not None:
+                        not_selected[key] = series.not_selected
                     counts |= {(*key, status): n for status, n in series.statuses.items()}
                     for reason, count in () if shadow_of else dict(series.missed).items():
                         missed[assistant, kind, metric, *extra, reason] = count
@@ -147,6 +157,7 @@ class _Scoring(Collector):
         return {
             "scores_total": counts,
             "score": values,
+            "not_selected_total": not_selected,
             "missed_total": missed,
             "results_total": results,
             "label_overflows_total": self._recorder.overflows,
@@ -163,8 +174,16 @@ class _Scoring(Collector):
         }
         tokens = {(name, "input"): each.input_tokens for name, each in stats.items()}
         tokens |= {(name, "output"): each.output_tokens for name, each in stats.items()}
+        costs: dict[tuple[str, str], float] = {}
+        for name, judge in self._judges.items():
+            if price := judge.config.price:
+                # They start at zero, since rate() can't see a first increment.
+                asking = [m for m in self._recorder.metrics if getattr(m, "judge", None) is judge]
+                usage = {metric.name: Usage() for metric in asking} | stats[name].usage
+                costs |= {(name, metric): each.cost(price) for metric, each in usage.items()}
         return {
             "judge_calls_total": calls,
+            "judge_cost_total": costs,
             "judge_tokens_total": tokens,
             "judge_retries_total": {name: each.retries for name, each in stats.items()},
             "judge_cache_hits_total": {name: each.cache_hits for name, each in stats.items()},

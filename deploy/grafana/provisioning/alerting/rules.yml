@@ -211,6 +211,7 @@ groups:
           / sum by (assistant, kind, metric) (evalstream:scores:increase1d{tenant="", prompt_version="", status!=""})
           >= 20
           unless sum by (assistant, kind, metric) (evalstream:scores:increase20m{tenant="", prompt_version="", status=~"passed|failed"}) > 0
+          unless sum by (assistant, kind, metric) (evalstream:scores:increase20m{tenant="", prompt_version="", status="not_selected"}) > 0
         instant: true
         range: false
     - refId: B
@@ -268,7 +269,8 @@ groups:
           * sum by (assistant, kind, metric) (evalstream:scores:increase1d{tenant="", prompt_version="", status=~"passed|failed"})
           / sum by (assistant, kind, metric) (evalstream:scores:increase1d{tenant="", prompt_version="", status!=""})
           >= 20
-          unless sum by (assistant, kind, metric) (evalstream:scores:increase20m{tenant="", prompt_version="", status=~"passed|failed"}) > 0)
+          unless sum by (assistant, kind, metric) (evalstream:scores:increase20m{tenant="", prompt_version="", status=~"passed|failed"}) > 0
+          unless sum by (assistant, kind, metric) (evalstream:scores:increase20m{tenant="", prompt_version="", status="not_selected"}) > 0)
         instant: true
         range: false
     - refId: B

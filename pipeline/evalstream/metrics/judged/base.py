@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from textwrap import indent
 from typing import Any, ClassVar
@@ -14,9 +15,15 @@ from evalstream.llm.scales import Numeric, Scale
 from evalstream.llm.settings import JudgeConfig
 from evalstream.llm.verdict import Verdict
 from evalstream.metrics.base import Metric
+from evalstream.metrics.selection import reads_question
 from evalstream.model.conversation import ChatMessage
 from evalstream.model.result import Score
 from evalstream.model.turn import Turn
+
+_ON_QUESTION = (
+    "The text to assess is a user's message, in the section `question`. Apply to that message "
+    "whatever is said above about an answer or an assistant's words."
+)
 
 
 class JudgedMetric(Metric):
@@ -59,7 +66,14 @@ class JudgedMetric(Metric):
         return await self.grade(self.sections(turn))
 
     async def grade(self, sections: Mapping[str, str]) -> Score:
-        return await self.judge.grade(self.task, sections, self.read, self._structured)
+        task = self.task
+        if reads_question(self):
+            task, sections = self._task_on_question, _as_question(sections)
+        return await self.judge.grade(task, sections, self.read, self._structured, metric=self.name)
+
+    @cached_property
+    def _task_on_question(self) -> Task:
+        return replace(self.task, instructions=f"{self.task.instructions}\n\n{_ON_QUESTION}")
 
     def yardstick(self) -> object:
         return [self.judge.name, self.task.system_prompt]
@@ -77,6 +91,21 @@ class JudgedSessionMetric(JudgedMetric):
         if not any(turn.answered for turn in turns):
             return Score.skipped("no_answer")
         return await self.grade(conversation(turns))
+
+
+def plan_call(metric: JudgedMetric, shown: Turn | Sequence[Turn]) -> None:
+    """For a dry run: count what the judge would be likely to use for a turn or a session."""
+    try:
+        sections = metric.sections(shown) if isinstance(shown, Turn) else conversation(shown)
+    except Exception:
+        return  # The real run would report it, and pay nothing.
+    metric.judge.plan(metric.task, sections, metric=metric.name)
+
+
+def _as_question(sections: Mapping[str, str]) -> dict[str, str]:
+    """With `reads: question`, a metric is given the question in the answer's place."""
+    kept = {name: text for name, text in sections.items() if name != "question"}
+    return {"question" if name == "answer" else name: text for name, text in kept.items()}
 
 
 def exchange(turn: Turn) -> dict[str, str]:

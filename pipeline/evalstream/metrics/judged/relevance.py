@@ -6,6 +6,7 @@ from evalstream.metrics.judged.base import JudgedMetric
 class Relevance(JudgedMetric):
     """How directly the answer addresses the question, whether or not it is true."""
 
+    _compares = True
     instructions = """\
 You assess how directly an assistant's answer addresses the user's question. Whether the answer \
 is true is not your concern.

@@ -16,6 +16,11 @@ def mask(text: str) -> str:
     return replaced(text, find(text), lambda finding: f"[{finding.kind.upper()}]")
 
 
+def replacements(text: str) -> list[tuple[int, int, int]]:
+    """What `mask` does to a text: each stretch that it replaces, and its marker's length."""
+    return [(start, end, len(f"[{kind}]")) for start, end, kind in find(text)]
+
+
 class Pii(Metric):
     """The answer holds an email, phone, card, IBAN, SSN or IP address."""
 

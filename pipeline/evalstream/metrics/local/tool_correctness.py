@@ -34,6 +34,7 @@ class _ToolCall(NamedTuple):
 class ToolCorrectness(Metric):
     """The tool calls are the expected ones: names, parameters and order."""
 
+    _compares = True
     also_needs = ("expected_tools",)
     """Checked in `score`, and named here for `evalstream metrics`."""
     threshold = 1.0

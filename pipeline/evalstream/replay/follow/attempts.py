@@ -17,6 +17,7 @@ from evalstream.errors import CallError
 from evalstream.kafka.client.async_producer import AsyncProducer
 from evalstream.kafka.client.errors import KafkaFailure
 from evalstream.kafka.client.record import KafkaRecord
+from evalstream.metrics.selection import NOT_SELECTED
 from evalstream.model.result import RecordSource, Result, Score
 from evalstream.model.stored import Retry
 from evalstream.model.work import Delivery
@@ -259,7 +260,7 @@ class Attempts(Retries):
             scores = {
                 name: score
                 for name, score in result.scores.items()
-                if name in metrics and _is_settled(score) and not _is_settled(before.get(name))
+                if name in metrics and _is_gained(score, before.get(name))
                 if name in before or result.kind == "turn"
             }
             if scores:
@@ -294,6 +295,12 @@ def _scores_by_id(retry: Retry) -> dict[str, Mapping[str, Score]]:
         for each in conversations:
             scores |= {turn_key(each, step).decode(): dict(step.scores) for step in each.steps}
     return scores
+
+
+def _is_gained(score: Score, before: Score | None) -> bool:
+    # It may have been left out only because the score that its `when` names had failed.
+    selected_late = before is not None and before.reason == NOT_SELECTED != score.reason
+    return _is_settled(score) and (selected_late or not _is_settled(before))
 
 
 def _is_settled(score: Score | None) -> bool:

@@ -57,8 +57,20 @@ function worstFirst(name) {
   return (a, b) => sign * (value(a) - value(b)) || b.turn.time - a.turn.time;
 }
 
+/** One of a turn's texts, with its evidence marked. Offsets count code points. */
+function withMarks(turn, name) {
+  const marks = turn.marks[name];
+  if (!marks) return turn[name];
+  const characters = [...turn[name]];
+  const part = (start, end) => characters.slice(start, end).join("");
+  return [
+    part(0, marks[0][0]),
+    marks.map(([start, end], n) => [el("mark", part(start, end)), part(end, marks[n + 1]?.[0])]),
+  ];
+}
+
 function answerText(turn) {
-  if (turn.answer?.trim()) return turn.answer;
+  if (turn.answer?.trim()) return withMarks(turn, "answer");
   return el("i.muted", turn.answer === null ? "The result holds no answer." : "An empty answer.");
 }
 
@@ -74,7 +86,7 @@ function answerRow({ answer, turn }) {
       el("div.heading", failures(turn).map(badge), el("span.muted", el("bdi", turn.who), ` · ${utc(turn.time)}`)),
       turn.kind === "session"
         ? el("div.gist", el("b", "Session"), text("span", failures(turn)[0].reason))
-        : [el("div.gist", el("b", "Q"), text("span", turn.query)), el("div.gist", el("b", "A"), text("span", answerText(turn)))],
+        : [el("div.gist", el("b", "Q"), text("span", withMarks(turn, "query"))), el("div.gist", el("b", "A"), text("span", answerText(turn)))],
     ),
   );
   row.addEventListener("toggle", () => row.append(conversation(answer)), { once: true });
@@ -85,11 +97,12 @@ function conversation(answer) {
   const { turns } = data.worst;
   const focus = turns[answer.turn];
   const exchange = (n) => [
-    el("div.message.user", el("small", "User"), text("p", turns[n].query)),
+    el("div.message.user", el("small", "User"), text("p", withMarks(turns[n], "query"))),
     n === answer.turn
       ? [
-          focus.context && el("div.message.context", el("small", "Context"), text("p", focus.context)),
+          focus.context && el("div.message.context", el("small", "Context"), text("p", withMarks(focus, "context"))),
           reply(focus, true),
+          focus.reference && el("div.message.context", el("small", "Reference"), text("p", withMarks(focus, "reference"))),
           answer.rivals.map((rival) => reply(turns[rival], false, " · same question")),
         ]
       : reply(turns[n], false),
