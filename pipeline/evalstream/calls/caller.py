@@ -2,10 +2,11 @@
 
 import asyncio
 import random
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from time import monotonic
 from typing import Protocol, TypeVar
 
@@ -64,7 +65,7 @@ class _Progress:
 
     seconds_left: float
     started_at: float | None = None
-    repeats: Counter[Remedy] = field(default_factory=Counter)
+    repeats: defaultdict[Remedy, int] = field(default_factory=partial(defaultdict, int))
 
 
 class Caller:
@@ -120,11 +121,15 @@ class Caller:
                         if not again:
                             raise
             finally:
-                self._starved.discard(asyncio.current_task())
+                self._end_starving()
                 self._slots.release()
         finally:
             if probe:
                 self.breaker.probed()
+
+    def _end_starving(self) -> None:
+        if self._starved:
+            self._starved.discard(asyncio.current_task())
 
     async def _pass_breaker(self) -> bool:
         """Raise if calls are paused. True means that this call is the breaker's probe."""
@@ -160,7 +165,7 @@ class Caller:
             if watcher:
                 watcher.after_attempt()
         self.breaker.answered()
-        self._starved.discard(asyncio.current_task())
+        self._end_starving()
         if not self._starved:
             self._slots.grow()
         return value

@@ -3,7 +3,8 @@
 import json
 from typing import Any
 
-from pydantic_core import PydanticSerializationError, from_json, to_json
+import orjson
+from pydantic_core import from_json, to_json
 
 from evalstream.model.json_size import has_too_many_values
 from evalstream.model.text import mend
@@ -11,8 +12,8 @@ from evalstream.model.text import mend
 
 def encode_json(value: object) -> bytes:
     try:
-        return to_json(value)
-    except PydanticSerializationError:
+        return orjson.dumps(value)
+    except orjson.JSONEncodeError:
         return to_json(mend(value))
 
 

@@ -40,7 +40,7 @@ class Scale(ABC):
     def score(self, verdict: Verdict) -> Score:
         value, raw = self.read(verdict)
         details = {} if raw == value and not isinstance(raw, bool) else {"raw": raw}
-        return Score(value=value, reason=text_in(verdict, "reason"), details=details)
+        return Score.ok(value, text_in(verdict, "reason"), **details)
 
 
 @dataclass(frozen=True)

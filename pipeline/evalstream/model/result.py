@@ -6,6 +6,7 @@ from datetime import datetime
 from functools import cache
 from typing import Any, Literal, Self, TypeVar
 
+import orjson
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import PydanticSerializationError, to_json
 
@@ -162,8 +163,23 @@ class Result(_Documented):
     scored_at: datetime
 
 
+_PARTS = frozenset({Score, RecordSource, FileSource, RunnerCall, ModelCall, SessionSummary})
+
+
+def _fields_of(part: object) -> dict[str, Any]:
+    if type(part) not in _PARTS:
+        raise TypeError
+    return part.__dict__
+
+
 def encode(record: BaseModel) -> bytes:
     """A record as one line of strict JSON, whatever text or details it holds."""
+    if type(record) is Result:
+        # One is written for every message, and orjson takes a third of pydantic's time.
+        try:
+            return orjson.dumps(record.__dict__, _fields_of, orjson.OPT_UTC_Z)
+        except orjson.JSONEncodeError:
+            pass  # It holds what JSON has no form for, such as half of a surrogate pair.
     try:
         return record.__pydantic_serializer__.to_json(record, fallback=repr)
     except PydanticSerializationError:
@@ -181,9 +197,9 @@ def result_id(
     """The SHA-256 of the arguments as a compact JSON array in UTF-8; see docs/records.md."""
     parts = [kind, namespace, assistant_id, session_id, turn, shadow_of]
     try:
-        data = to_json(parts)
-    except PydanticSerializationError:
-        data = to_json(mend(parts))
+        data = orjson.dumps(parts)
+    except orjson.JSONEncodeError:
+        data = orjson.dumps(mend(parts))
     return hashlib.sha256(data).hexdigest()
 
 

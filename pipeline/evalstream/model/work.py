@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from operator import attrgetter
 from sys import getsizeof
 from typing import Any, NamedTuple, Self
 
@@ -12,6 +13,8 @@ from evalstream.model.footprint import of_batch, of_items
 from evalstream.model.result import Origin, RunnerCall, Score
 from evalstream.model.settings import InputOptions
 from evalstream.model.stored import Retry, StoredConversation, StoredStep
+
+_status = attrgetter("status")
 
 Scores = dict[str, Score]
 """By the metric's name."""
@@ -157,4 +160,4 @@ class SessionWork:
 
 
 def has_error(scores: Mapping[str, Score]) -> bool:
-    return "error" in [score.status for score in scores.values()]
+    return "error" in map(_status, scores.values())

@@ -68,7 +68,8 @@ class Retriever:
         return Delivery(items, message, size=len(value) if isinstance(value, bytes | str) else 0)
 
     def _at_level(self, items: list[Item]) -> list[Item]:
-        if self.iteration_level != IterationLevel.STREAM_BATCHES:
+        is_one_turn = len(items) == 1 and type(items[0]) is StreamedBatch
+        if is_one_turn or self.iteration_level != IterationLevel.STREAM_BATCHES:
             return items
         return [t for item in items for t in (split(item) if isinstance(item, Dataset) else [item])]
 

@@ -67,7 +67,9 @@ def is_plain(text: object) -> bool:
         return False
     # Looking for one character is several times quicker than any pattern.
     if (text[:1] in _FIRST_OF_MORE or "=" in text) and _may_be_more(text):
-        return False
+        bare = text.lstrip(" \t\r\n")
+        if not bare or _may_be_more(bare):
+            return False
     return "<" not in text or not MARKS.search(text)
 
 
