@@ -132,7 +132,7 @@ def demo_pipeline(broker, folder, judge):
     config["runners"]["candidate"]["type"] = "deploy.demo.traffic:Candidate"
     config["metrics"] |= {"best_of": {}}
     config["metrics"]["groundedness"] = {"sample": 0.9}
-    config["judge"] = {"base_url": judge.url, "model": "stand-in"}
+    config["judge"] = {"base_url": judge.url, "price": {"input": 1, "output": 4}}
     return Pipeline(broker, folder, batches=batches, **config)
 
 
