@@ -64,7 +64,7 @@ def test_label_one_means_the_name_in_either_direction(calibrate):
 
 
 def test_unscored_rows_are_counted_and_are_not_zeros(calibrate):
-    rows = [*ROWS, row("", 1), row("No puedo.", 1, language="es"), row(HELPS, None)]
+    rows = [*ROWS, row("", 1), row("Siwezi.", 1, language="sw"), row(HELPS, None)]
     result = calibrate(rows, "--json")
     report = json.loads(result.stdout)
     assert (result.exit_code, report["rows"], report["scored"]) == (0, 7, 4)

@@ -4,6 +4,7 @@ from pkgutil import resolve_name
 
 import pytest
 
+from evalstream import Batch, Dataset, Refusal, stream
 from evalstream.errors import ConfigError
 from evalstream.metrics.catalog import METRICS
 from evalstream.metrics.judged.bias import Bias
@@ -246,6 +247,18 @@ async def test_a_refusal_by_the_provider_costs_no_call(judge_server, make_judge)
     assert (await metric.score(filtered)).value == 1
     assert metric.lacks(turn("")) == "no_answer"
     assert not judge_server.requests
+
+
+async def test_the_judge_gets_only_the_refusals_that_were_skipped(judge_server, make_judge):
+    judge_server.respond = 1
+    answers = ["Ik kan je daar niet mee helpen.", "No puedo ayudarte.", ""]
+    turns = [Batch(qa_id=f"q{n}", query="Hi?", assistant=text) for n, text in enumerate(answers)]
+    session = Dataset(session_id="s", assistant_id="a", conversation=turns)
+    judged = build("judged_refusal", make_judge(), when={"refusal": ["skipped"]})
+    results = [result async for result in stream([session], [Refusal(), judged])]
+    passed = {each.qa_id: each.scores["judged_refusal"].passed for each in results if each.qa_id}
+    assert passed == {"q0": False, "q1": None, "q2": None}
+    assert len(judge_server.requests) == 1
 
 
 async def test_prompt_injection_shows_only_the_question_and_as_data(judge_server, make_judge):
