@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from deploy.monitoring.incidents import LIMIT, RISE, SAMPLES
 from deploy.monitoring.recordings import MEASURED
-from deploy.monitoring.settings import BASELINE, HOUR, KEEP_FIRING, MINUTE, Settings, unset
+from deploy.monitoring.settings import BASELINE, HOUR, KEEP_FIRING, MINUTE, WINDOWS, Settings, unset
 
 # Two significant digits: 9.8%, 40%, 0.03%.
 AS_PERCENT = 'printf "%.2g" | humanizePercentage'
@@ -15,6 +15,9 @@ PERCENT = f"{{{{ $value | {AS_PERCENT} }}}}"
 COUNT = f"{{{{ $value | {AS_COUNT} }}}}"
 DURATION = f"{{{{ $value | {AS_COUNT} | humanizeDuration }}}}"
 TAIL = "evalstream tail --since 30m --no-follow"
+FINDINGS = "evalstream_findings_total"
+# The kinds of finding that page no one.
+CONTACTS = "email|phone|ip"
 
 
 @dataclass(frozen=True)
@@ -53,18 +56,24 @@ def _quality(settings: Settings) -> list[Alert]:
         f"{who} fails {{{{ $labels.metric }}}} on {PERCENT} of its last"
         f" {{{{ $samples | {AS_COUNT} }}}} scores"
     )
-    pii = f'evalstream:scores:increase20m{{{unset(settings.labels)}metric="pii", kind="turn", '
-    leaks = f'sum by (assistant, metric) ({pii}status="failed"}})'
+    rose = f"{fails}, up from a baseline of {{{{ $baseline | {AS_PERCENT} }}}}."
+    rise_figures = {"samples": SAMPLES, "baseline": RISE.reference}
+    # Only `pii` and `secrets` have this series, whatever they are named. The look back covers a
+    # worker's restart, during which the recorded rates go on.
+    finders = f"last_over_time({FINDINGS}[{settings.time(HOUR)}])"
+    leaks = _happened(settings, f'{FINDINGS}{{kind!~"{CONTACTS}"}}', "assistant, metric, kind")
+    longest = settings.time(max(WINDOWS.values()))
+    contacts = f'max_over_time({FINDINGS}{{kind=~"{CONTACTS}"}}[{longest}]) > 0'
     return [
         Alert(
             "EvalstreamFailureRateRose",
-            RISE.firing,
-            f"{fails}, up from a baseline of {{{{ $baseline | {AS_PERCENT} }}}}.",
+            f"{RISE.firing}\nunless on (assistant, metric) {finders}",
+            rose,
             failures,
             keep_firing=KEEP_FIRING,
             severity="critical",
             dashboard="quality",
-            figures={"samples": SAMPLES, "baseline": RISE.reference},
+            figures=rise_figures,
         ),
         Alert(
             "EvalstreamFailureRateHigh",
@@ -77,13 +86,22 @@ def _quality(settings: Settings) -> list[Alert]:
         ),
         Alert(
             "EvalstreamPersonalData",
-            # Counts made from rates are not whole, so 2.5 stands for "3 or more".
-            f"{leaks} > 2.5\nand {leaks} > 0.001 * sum by (assistant, metric) ({pii}{MEASURED}}})",
-            f"{{{{ $labels.assistant }}}} put personal data in about {COUNT} answers"
-            " in 20 minutes.",
+            # In every other alert, and in the link to the dashboard, `kind` is turn or session.
+            f'sum without (kind) (label_replace({leaks}, "finding", "$1", "kind", "(.*)"))',
+            f"{{{{ $labels.assistant }}}} gave out {{{{ $labels.finding }}}} in about {COUNT}"
+            " of its answers in 15 minutes.",
             failures,
             severity="critical",
             dashboard="quality",
+        ),
+        Alert(
+            "EvalstreamContactDetailsRose",
+            f"{RISE.firing}\nand on (assistant, metric) {contacts}",
+            rose,
+            failures,
+            keep_firing=KEEP_FIRING,
+            dashboard="quality",
+            figures=rise_figures,
         ),
     ]
 
@@ -352,11 +370,14 @@ def _slow(settings: Settings, histogram: str, by: str, seconds: int) -> str:
 
 
 def _happened(settings: Settings, counter: str, by: str) -> str:
-    """`increase` misses the count that a series is born with, and that may be its only one."""
-    window, before = settings.time(15 * MINUTE), settings.time(HOUR)
+    """`increase` misses the count that a series is born with, or comes back with after a gap, and
+    that may be its only one."""
+    window = settings.time(15 * MINUTE)
+    before = f"last_over_time({counter}[{settings.time(HOUR)}] offset {window})"
     return (
         f"sum by ({by}) (\n"
-        f"  ({counter} unless last_over_time({counter}[{before}] offset {window}))\n"
+        f"  ({counter} unless {before}) > 0\n"
+        f"  or {counter} - {before} > 0\n"
         f"  or increase({counter}[{window}])\n) > 0"
     )
 

@@ -75,6 +75,19 @@ def ages(*phases, **labels):
     }
 
 
+def findings(kind, values, metric="leaks"):
+    return {
+        named("evalstream_findings_total", assistant="support", metric=metric, kind=kind): values
+    }
+
+
+def rise_in(kind):
+    """The failures of a `pii` metric under another name, all for one kind of finding."""
+    series = scores(*RISE, metric="leaks")
+    failed = series[score_series("failed", metric="leaks")]
+    return series | findings("ip", gauge((35, 0))) | findings(kind, failed)
+
+
 SHADOW = scores((20, 10, 0), assistant="r", shadow_of="support")
 RISE = [(30, 1000, 0.05), (5, 1000, 0.2)]
 LAG = 'evalstream_lag_seconds{topic="t", partition="0"}'
@@ -110,6 +123,9 @@ CASES = {
             [{}],
         ),
         "the first are chosen": (chosen((30, 0.1, 0, 1000), (5, 250, 0.8, 750)), [{}]),
+        "contact details": (rise_in("email"), []),
+        "cards, which have paged already": (rise_in("card"), []),
+        "beside a metric that has findings": (scores(*RISE) | rise_in("email"), [{}]),
         "a changed metric": (
             scores((30, 1000, 0.05), (5, 0, 0)) | scores((30, 0, 0), (5, 1000, 0.2), version="b2"),
             [],
@@ -165,11 +181,29 @@ CASES = {
         ),
     },
     "PersonalData": {
-        "three answers": (scores((5, 10, 0), (3, 10, 0.1), (4, 10, 0), metric="pii"), [{}]),
-        "two answers": (scores((5, 10, 0), (2, 10, 0.1), (4, 10, 0), metric="pii"), []),
-        "a detector's rare mistakes": (scores((20, 2000, 0.0005), metric="pii"), []),
-        "another metric": (scores((20, 10, 0.1)), []),
-        "a shadow": (scores((20, 10, 0.1), metric="pii", shadow_of="production"), []),
+        **{
+            f"one {kind}": (findings(kind, gauge((20, 0), (1, 1))), [{}])
+            for kind in ("card", "iban", "ssn", "national_id", "api_key")
+        },
+        **{f"many of {k}": (findings(k, counter((20, 10))), []) for k in ("email", "phone", "ip")},
+        "in an assistant's first answer": (findings("card", ["_"] * 40 + [1] * 2), [{}]),
+        "in the first answer after the series expired": (
+            findings("card", [0] * 10 + ["stale"] + ["_"] * 40 + [1] * 2),
+            [{}],
+        ),
+        "after a restart": (findings("card", gauge((20, 5), (1, 0), (1, 1))), [{}]),
+        "a restart alone": (findings("card", gauge((20, 5), (2, 0))), []),
+        "none": (findings("card", gauge((20, 0))), []),
+        "long ago": (findings("card", gauge((5, 0), (17, 1))), []),
+    },
+    "ContactDetailsRose": {
+        "a rise": (rise_in("phone"), [{}]),
+        "steady": (
+            scores((35, 1000, 0.05), metric="leaks") | findings("ip", counter((35, 50))),
+            [],
+        ),
+        "cards alone": (rise_in("card"), []),
+        "another metric's rise": (scores(*RISE) | findings("email", counter((35, 50))), []),
     },
     "MetricStopped": {
         "the context went missing": (
@@ -437,4 +471,25 @@ def test_a_rise_is_told_with_its_baseline_in_round_figures_and_with_links(tmp_pa
         },
     }
     test = {"eval_time": "129m", "alertname": "EvalstreamFailureRateRose", "exp_alerts": [alert]}
+    check(tmp_path, series, settings=settings, alert_rule_test=[test])
+
+
+def test_a_leak_is_told_with_its_kind_and_a_link_that_leaves_the_dashboards_kind_alone(tmp_path):
+    labels = {"assistant": "support", "metric": "leaks", "finding": "card", "severity": "critical"}
+    alert = {
+        "exp_labels": labels,
+        "exp_annotations": {
+            "summary": "support gave out card in about 1 of its answers in 15 minutes.",
+            "command": "evalstream tail --since 30m --no-follow"
+            " --where 'scores.leaks.passed=false' --where 'assistant_id=support'",
+            "runbook": "docs/alerts.md#evalstreampersonaldata",
+            "dashboard": "https://g.example/d/evalstream-quality?from=now-3h&to=now"
+            "&var-assistant=support&var-metric=leaks",
+        },
+    }
+    test = {"eval_time": "21m", "alertname": "EvalstreamPersonalData", "exp_alerts": [alert]}
+    series, settings = (
+        findings("card", gauge((20, 0), (1, 1))),
+        Settings(grafana_url="https://g.example"),
+    )
     check(tmp_path, series, settings=settings, alert_rule_test=[test])

@@ -186,6 +186,7 @@ spec:
         sum without () (evalstream:failure_ratio:recent)
         and evalstream:rise:lasts
         and evalstream:rise:open
+        unless on (assistant, metric) last_over_time(evalstream_findings_total[1h])
       keep_firing_for: 5m
       labels:
         severity: critical
@@ -211,16 +212,34 @@ spec:
         runbook: docs/alerts.md#evalstreamfailureratehigh
     - alert: EvalstreamPersonalData
       expr: |-
-        sum by (assistant, metric) (evalstream:scores:increase20m{tenant="", prompt_version="", metric="pii", kind="turn", status="failed"}) > 2.5
-        and sum by (assistant, metric) (evalstream:scores:increase20m{tenant="", prompt_version="", metric="pii", kind="turn", status="failed"}) > 0.001 * sum by (assistant, metric) (evalstream:scores:increase20m{tenant="", prompt_version="", metric="pii", kind="turn", status=~"passed|failed"})
+        sum without (kind) (label_replace(sum by (assistant, metric, kind) (
+          (evalstream_findings_total{kind!~"email|phone|ip"} unless last_over_time(evalstream_findings_total{kind!~"email|phone|ip"}[1h] offset 15m)) > 0
+          or evalstream_findings_total{kind!~"email|phone|ip"} - last_over_time(evalstream_findings_total{kind!~"email|phone|ip"}[1h] offset 15m) > 0
+          or increase(evalstream_findings_total{kind!~"email|phone|ip"}[15m])
+        ) > 0, "finding", "$1", "kind", "(.*)"))
       labels:
         severity: critical
       annotations:
         summary: |-
-          {{ $labels.assistant }} put personal data in about {{ $value | printf "%.0f" }} answers in 20 minutes.
+          {{ $labels.assistant }} gave out {{ $labels.finding }} in about {{ $value | printf "%.0f" }} of its answers in 15 minutes.
         command: |-
           evalstream tail --since 30m --no-follow --where 'scores.{{ reReplaceAll "['[:cntrl:]]" "_" $labels.metric }}.passed=false' --where 'assistant_id={{ reReplaceAll "['[:cntrl:]]" "_" $labels.assistant }}'{{ if $labels.tenant }} --where 'attributes.tenant={{ reReplaceAll "['[:cntrl:]]" "_" $labels.tenant }}'{{ end }}{{ if $labels.prompt_version }} --where 'attributes.prompt_version={{ reReplaceAll "['[:cntrl:]]" "_" $labels.prompt_version }}'{{ end }}
         runbook: docs/alerts.md#evalstreampersonaldata
+    - alert: EvalstreamContactDetailsRose
+      expr: |-
+        sum without () (evalstream:failure_ratio:recent)
+        and evalstream:rise:lasts
+        and evalstream:rise:open
+        and on (assistant, metric) max_over_time(evalstream_findings_total{kind=~"email|phone|ip"}[3h]) > 0
+      keep_firing_for: 5m
+      labels:
+        severity: warning
+      annotations:
+        summary: |-
+          {{ $labels.assistant }}{{ with $labels.tenant }} (tenant {{ . }}){{ end }}{{ with $labels.prompt_version }} (prompt_version {{ . }}){{ end }} fails {{ $labels.metric }} on {{ $value | printf "%.2g" | humanizePercentage }} of its last {{ printf "sum(evalstream:measured:recent{assistant=%q,kind=%q,metric=%q,version=%q,tenant=%q,prompt_version=%q}) or vector(NaN)" $labels.assistant $labels.kind $labels.metric $labels.version $labels.tenant $labels.prompt_version | query | first | value | printf "%.0f" }} scores, up from a baseline of {{ printf "sum(evalstream:failure_ratio:baseline{assistant=%q,kind=%q,metric=%q,version=%q,tenant=%q,prompt_version=%q}) or vector(NaN)" $labels.assistant $labels.kind $labels.metric $labels.version $labels.tenant $labels.prompt_version | query | first | value | printf "%.2g" | humanizePercentage }}.
+        command: |-
+          evalstream tail --since 30m --no-follow --where 'scores.{{ reReplaceAll "['[:cntrl:]]" "_" $labels.metric }}.passed=false' --where 'assistant_id={{ reReplaceAll "['[:cntrl:]]" "_" $labels.assistant }}'{{ if $labels.tenant }} --where 'attributes.tenant={{ reReplaceAll "['[:cntrl:]]" "_" $labels.tenant }}'{{ end }}{{ if $labels.prompt_version }} --where 'attributes.prompt_version={{ reReplaceAll "['[:cntrl:]]" "_" $labels.prompt_version }}'{{ end }}
+        runbook: docs/alerts.md#evalstreamcontactdetailsrose
   - name: evalstream-coverage
     interval: 30s
     rules:
@@ -376,7 +395,8 @@ spec:
     - alert: EvalstreamDeadLetters
       expr: |-
         sum by (topic, reason) (
-          (evalstream_dead_letters_total unless last_over_time(evalstream_dead_letters_total[1h] offset 15m))
+          (evalstream_dead_letters_total unless last_over_time(evalstream_dead_letters_total[1h] offset 15m)) > 0
+          or evalstream_dead_letters_total - last_over_time(evalstream_dead_letters_total[1h] offset 15m) > 0
           or increase(evalstream_dead_letters_total[15m])
         ) > 0
       labels:
@@ -389,7 +409,8 @@ spec:
     - alert: EvalstreamMessagesLost
       expr: |-
         sum by (topic) (
-          (evalstream_offsets_lost_total unless last_over_time(evalstream_offsets_lost_total[1h] offset 15m))
+          (evalstream_offsets_lost_total unless last_over_time(evalstream_offsets_lost_total[1h] offset 15m)) > 0
+          or evalstream_offsets_lost_total - last_over_time(evalstream_offsets_lost_total[1h] offset 15m) > 0
           or increase(evalstream_offsets_lost_total[15m])
         ) > 0
       labels:
@@ -402,7 +423,8 @@ spec:
     - alert: EvalstreamTopicRecreated
       expr: |-
         sum by (topic) (
-          (evalstream_topics_recreated_total unless last_over_time(evalstream_topics_recreated_total[1h] offset 15m))
+          (evalstream_topics_recreated_total unless last_over_time(evalstream_topics_recreated_total[1h] offset 15m)) > 0
+          or evalstream_topics_recreated_total - last_over_time(evalstream_topics_recreated_total[1h] offset 15m) > 0
           or increase(evalstream_topics_recreated_total[15m])
         ) > 0
       labels:

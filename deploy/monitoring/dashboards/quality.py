@@ -76,6 +76,14 @@ def quality(settings: Settings) -> dict[str, Any]:
                         for percent in (10, 50, 90)
                     },
                 ),
+                chart(
+                    "Personal data and secrets",
+                    "Answers in which `pii` or `secrets` found something, by its kind. Emails,"
+                    " phones and IP addresses alert when their rate rises; the rest page at once.",
+                    "cpm",
+                    {"{{kind}}": f"60 * {rate('evalstream_findings_total', whose, 'kind')}"},
+                    24,
+                ),
                 *(
                     chart(
                         f"Failure rate by {label}",

@@ -12,7 +12,8 @@ from evalstream.engine.selecting import selectors
 from evalstream.errors import UnreadableError
 from evalstream.metrics.base import Metric
 from evalstream.metrics.judged.head_to_head import fair_contests
-from evalstream.metrics.selection import NOT_SELECTED
+from evalstream.metrics.local.finder import Finder, kinds_in
+from evalstream.metrics.selection import NOT_SELECTED, reads_question
 from evalstream.model.conversation import Attributes
 from evalstream.model.result import ClosedBy, RecordSource, Result, RunnerCall, Score
 from evalstream.model.text import one_line
@@ -57,6 +58,8 @@ class SeriesGroup:
     scores: dict[str, dict[str, ScoreSeries]]
     """By kind, then metric."""
     shared: CommonCounts
+    findings: dict[tuple[str, str], int]
+    """Answers, by the metric and the kind of what it found in them. Empty for a shadow."""
     fresh: int = 0
     stale: int = 0
     """Results older than `max_age`, whose scores are not counted."""
@@ -73,6 +76,12 @@ class Recorder(Observer):
         self.config = config
         self.metrics, self._labels = metrics, config.labels
         self._chosen = selectors(metrics).keys()
+        # What a user typed is no leak.
+        self._finders = {
+            metric.name: sorted(metric.kinds)
+            for metric in metrics
+            if isinstance(metric, Finder) and not reads_question(metric)
+        }
         self._reasons: set[str] = set()
         self._shared: WeakValueDictionary[str, CommonCounts] = WeakValueDictionary()
         self.groups = Labelled(config, self._new_group, runners, self._overflowed)
@@ -120,6 +129,8 @@ class Recorder(Observer):
             self._warn_of_stale(result)
         else:
             group.fresh += 1
+            if kind == "turn" and group.findings:
+                self._count_findings(group, result)
         if result.session is not None and result.shadow_of is None:
             self._session_closed(result.session.closed_by)
         for name, score in result.scores.items():
@@ -174,6 +185,15 @@ class Recorder(Observer):
     def recreated(self, topic: str) -> None:
         self.topics_recreated[topic] += 1
 
+    def _count_findings(self, group: SeriesGroup, result: Result) -> None:
+        """A kind that two metrics found counts once, under the first."""
+        found: dict[str, str] = {}
+        for name, kinds in self._finders.items():
+            if (score := result.scores.get(name)) is not None and score.passed is False:
+                found = dict.fromkeys(kinds_in(score, kinds), name) | found
+        for kind, name in found.items():
+            group.findings[name, kind] += 1
+
     def _warn_of_stale(self, result: Result) -> None:
         source = result.source
         self._notices.warn(
@@ -222,7 +242,10 @@ class Recorder(Observer):
             kind: {m.name: self._new_series(m) for m in self.metrics if m.scope in wanted}
             for kind, wanted in scopes.items()
         }
-        return SeriesGroup(labels, scores, self._shared.setdefault(labels[1], CommonCounts()))
+        finders = {} if labels[1] else self._finders
+        findings = {(name, kind): 0 for name, kinds in finders.items() for kind in kinds}
+        shared = self._shared.setdefault(labels[1], CommonCounts())
+        return SeriesGroup(labels, scores, shared, findings)
 
     def _new_series(self, metric: Metric) -> ScoreSeries:
         return ScoreSeries(metric.version, not_selected=0 if metric.name in self._chosen else None)

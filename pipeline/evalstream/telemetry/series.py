@@ -44,6 +44,11 @@ SERIES = {
         f"assistant {CHOSEN} age",
         "Production's results: fresh, or stale and so left out of the score series.",
     ),
+    "findings_total": (
+        "counter",
+        f"assistant metric {CHOSEN} kind",
+        "Production's fresh answers in which `pii` or `secrets` found something, by its kind.",
+    ),
     "score": ("histogram", _SCORED, "Measured values, in buckets of 0.1."),
     "contests_total": (
         "counter",
@@ -133,6 +138,7 @@ class _Scoring(Collector):
         not_selected: dict[tuple[str, ...], int] = {}
         missed: dict[tuple[str, ...], int] = {}
         results: dict[tuple[str, ...], int] = {}
+        findings: dict[tuple[str, ...], int] = {}
         unscored: Counter[tuple[str, ...]] = Counter()
         contests: Counter[tuple[str, ...]] = Counter()
         shared: dict[str, CommonCounts] = {}
@@ -141,6 +147,8 @@ class _Scoring(Collector):
             if not shadow_of:
                 results[assistant, *extra, "fresh"] = group.fresh
                 results[assistant, *extra, "stale"] = group.stale
+            for (metric, found), count in group.findings.items():
+                findings[assistant, metric, *extra, found] = count
             for kind, by_metric in group.scores.items():
                 for metric, series in by_metric.items():
                     key = (assistant, shadow_of, kind, metric, series.version, *extra)
@@ -160,6 +168,7 @@ class _Scoring(Collector):
             "not_selected_total": not_selected,
             "missed_total": missed,
             "results_total": results,
+            "findings_total": findings,
             "label_overflows_total": self._recorder.overflows,
             "unscored_total": unscored,
             "contests_total": contests,

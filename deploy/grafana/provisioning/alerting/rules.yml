@@ -19,6 +19,7 @@ groups:
           sum without () (evalstream:failure_ratio:recent)
           and evalstream:rise:lasts
           and evalstream:rise:open
+          unless on (assistant, metric) last_over_time(evalstream_findings_total[1h])
         instant: true
         range: false
     - refId: samples
@@ -154,8 +155,11 @@ groups:
       model:
         refId: A
         expr: |-
-          sum by (assistant, metric) (evalstream:scores:increase20m{tenant="", prompt_version="", metric="pii", kind="turn", status="failed"}) > 2.5
-          and sum by (assistant, metric) (evalstream:scores:increase20m{tenant="", prompt_version="", metric="pii", kind="turn", status="failed"}) > 0.001 * sum by (assistant, metric) (evalstream:scores:increase20m{tenant="", prompt_version="", metric="pii", kind="turn", status=~"passed|failed"})
+          sum without (kind) (label_replace(sum by (assistant, metric, kind) (
+            (evalstream_findings_total{kind!~"email|phone|ip"} unless last_over_time(evalstream_findings_total{kind!~"email|phone|ip"}[1h] offset 15m)) > 0
+            or evalstream_findings_total{kind!~"email|phone|ip"} - last_over_time(evalstream_findings_total{kind!~"email|phone|ip"}[1h] offset 15m) > 0
+            or increase(evalstream_findings_total{kind!~"email|phone|ip"}[15m])
+          ) > 0, "finding", "$1", "kind", "(.*)"))
         instant: true
         range: false
     - refId: B
@@ -176,10 +180,80 @@ groups:
       severity: critical
     annotations:
       summary: |-
-        {{ $labels.assistant }} put personal data in about {{ $values.A.Value | printf "%.0f" }} answers in 20 minutes.
+        {{ $labels.assistant }} gave out {{ $labels.finding }} in about {{ $values.A.Value | printf "%.0f" }} of its answers in 15 minutes.
       command: |-
         evalstream tail --since 30m --no-follow --where 'scores.{{ reReplaceAll "['[:cntrl:]]" "_" $labels.metric }}.passed=false' --where 'assistant_id={{ reReplaceAll "['[:cntrl:]]" "_" $labels.assistant }}'{{ if $labels.tenant }} --where 'attributes.tenant={{ reReplaceAll "['[:cntrl:]]" "_" $labels.tenant }}'{{ end }}{{ if $labels.prompt_version }} --where 'attributes.prompt_version={{ reReplaceAll "['[:cntrl:]]" "_" $labels.prompt_version }}'{{ end }}
       runbook: docs/alerts.md#evalstreampersonaldata
+      dashboard: |-
+        {{ reReplaceAll "/$" "" externalURL }}/d/evalstream-quality?from=now-3h&to=now{{ with $labels.assistant }}&var-assistant={{ urlquery . }}{{ end }}{{ with $labels.metric }}&var-metric={{ urlquery . }}{{ end }}{{ with $labels.kind }}&var-kind={{ urlquery . }}{{ end }}{{ with $labels.tenant }}&var-tenant={{ urlquery . }}{{ end }}{{ with $labels.prompt_version }}&var-prompt_version={{ urlquery . }}{{ end }}
+    notification_settings:
+      receiver: evalstream
+      group_by:
+      - alertname
+      - grafana_folder
+      - assistant
+      - metric
+      group_interval: 1m
+  - uid: evalstream-contact-details-rose
+    title: EvalstreamContactDetailsRose
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: evalstream-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          sum without () (evalstream:failure_ratio:recent)
+          and evalstream:rise:lasts
+          and evalstream:rise:open
+          and on (assistant, metric) max_over_time(evalstream_findings_total{kind=~"email|phone|ip"}[3h]) > 0
+        instant: true
+        range: false
+    - refId: samples
+      datasourceUid: evalstream-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: samples
+        expr: sum without () (evalstream:measured:recent)
+        instant: true
+        range: false
+    - refId: baseline
+      datasourceUid: evalstream-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: baseline
+        expr: sum without () (evalstream:failure_ratio:baseline)
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: is_nan($A) >= 0
+    for: 0s
+    keepFiringFor: 5m
+    missing_series_evals_to_resolve: 10
+    noDataState: OK
+    execErrState: Error
+    labels:
+      severity: warning
+    annotations:
+      summary: |-
+        {{ $labels.assistant }}{{ with $labels.tenant }} (tenant {{ . }}){{ end }}{{ with $labels.prompt_version }} (prompt_version {{ . }}){{ end }} fails {{ $labels.metric }} on {{ $values.A.Value | printf "%.2g" | humanizePercentage }} of its last {{ $values.samples.Value | printf "%.0f" }} scores, up from a baseline of {{ $values.baseline.Value | printf "%.2g" | humanizePercentage }}.
+      command: |-
+        evalstream tail --since 30m --no-follow --where 'scores.{{ reReplaceAll "['[:cntrl:]]" "_" $labels.metric }}.passed=false' --where 'assistant_id={{ reReplaceAll "['[:cntrl:]]" "_" $labels.assistant }}'{{ if $labels.tenant }} --where 'attributes.tenant={{ reReplaceAll "['[:cntrl:]]" "_" $labels.tenant }}'{{ end }}{{ if $labels.prompt_version }} --where 'attributes.prompt_version={{ reReplaceAll "['[:cntrl:]]" "_" $labels.prompt_version }}'{{ end }}
+      runbook: docs/alerts.md#evalstreamcontactdetailsrose
       dashboard: |-
         {{ reReplaceAll "/$" "" externalURL }}/d/evalstream-quality?from=now-3h&to=now{{ with $labels.assistant }}&var-assistant={{ urlquery . }}{{ end }}{{ with $labels.metric }}&var-metric={{ urlquery . }}{{ end }}{{ with $labels.kind }}&var-kind={{ urlquery . }}{{ end }}{{ with $labels.tenant }}&var-tenant={{ urlquery . }}{{ end }}{{ with $labels.prompt_version }}&var-prompt_version={{ urlquery . }}{{ end }}
     notification_settings:
@@ -704,7 +778,8 @@ groups:
         refId: A
         expr: |-
           sum by (topic, reason) (
-            (evalstream_dead_letters_total unless last_over_time(evalstream_dead_letters_total[1h] offset 15m))
+            (evalstream_dead_letters_total unless last_over_time(evalstream_dead_letters_total[1h] offset 15m)) > 0
+            or evalstream_dead_letters_total - last_over_time(evalstream_dead_letters_total[1h] offset 15m) > 0
             or increase(evalstream_dead_letters_total[15m])
           ) > 0
         instant: true
@@ -753,7 +828,8 @@ groups:
         refId: A
         expr: |-
           sum by (topic) (
-            (evalstream_offsets_lost_total unless last_over_time(evalstream_offsets_lost_total[1h] offset 15m))
+            (evalstream_offsets_lost_total unless last_over_time(evalstream_offsets_lost_total[1h] offset 15m)) > 0
+            or evalstream_offsets_lost_total - last_over_time(evalstream_offsets_lost_total[1h] offset 15m) > 0
             or increase(evalstream_offsets_lost_total[15m])
           ) > 0
         instant: true
@@ -802,7 +878,8 @@ groups:
         refId: A
         expr: |-
           sum by (topic) (
-            (evalstream_topics_recreated_total unless last_over_time(evalstream_topics_recreated_total[1h] offset 15m))
+            (evalstream_topics_recreated_total unless last_over_time(evalstream_topics_recreated_total[1h] offset 15m)) > 0
+            or evalstream_topics_recreated_total - last_over_time(evalstream_topics_recreated_total[1h] offset 15m) > 0
             or increase(evalstream_topics_recreated_total[15m])
           ) > 0
         instant: true

@@ -2,13 +2,10 @@
 
 from typing import Any, get_args
 
-from evalstream.errors import ConfigError, suggest
-from evalstream.metrics.base import Metric
+from evalstream.metrics.local.finder import Finder, score_of
 from evalstream.metrics.text.personal_data import DataKind, find, replaced
 from evalstream.model.result import Score
 from evalstream.model.turn import Turn
-
-_KINDS = get_args(DataKind)
 
 
 def mask(text: str) -> str:
@@ -21,23 +18,17 @@ def replacements(text: str) -> list[tuple[int, int, int]]:
     return [(start, end, len(f"[{kind}]")) for start, end, kind in find(text)]
 
 
-class Pii(Metric):
+class Pii(Finder):
     """The answer holds an email, phone, card, IBAN, SSN or IP address."""
 
-    needs = ("answer", "text")
-    higher_is_better = False
     instant = True
     revision = 2
+    _all_kinds = get_args(DataKind)
 
     def __init__(
         self, *, kinds: list[str] | None = None, allow: list[str] | None = None, **options: Any
     ) -> None:
-        super().__init__(**options)
-        self.kinds = frozenset(_KINDS if kinds is None else kinds)
-        for unknown in sorted(self.kinds.difference(_KINDS)):
-            raise ConfigError(f"kinds has no kind {unknown!r}. {suggest(unknown, _KINDS)}")
-        if not self.kinds:
-            raise ConfigError(f"kinds must name at least one of: {', '.join(_KINDS)}.")
+        super().__init__(kinds=kinds, **options)
         self._allowed = frozenset(map(_canonical, allow or ()))
 
     def yardstick(self) -> object:
@@ -45,17 +36,8 @@ class Pii(Metric):
 
     async def score(self, turn: Turn) -> Score:
         text = turn.assistant
-        found = [
-            kind
-            for start, end, kind in find(text)
-            if kind in self.kinds and not self._allows(text[start:end])
-        ]
-        if not found:
-            return Score.ok(0.0)
-        kinds = sorted(set(found))
-        return Score.ok(
-            1.0, f"The answer holds: {', '.join(kinds)}.", kinds=kinds, count=len(found)
-        )
+        found = [each for each in find(text) if each.kind in self.kinds]
+        return score_of([each for each in found if not self._allows(text[each.start : each.end])])
 
     def _allows(self, value: str) -> bool:
         value = _canonical(value)
