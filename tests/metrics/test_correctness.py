@@ -27,6 +27,7 @@ def correct(answer, reference, query="Can you tell me?", **options):
         ("Mercury", "Mercury (the planet nearest the sun)"),
         ("No, you can't.", "No"),
         ("It was The Who.", "The Who"),
+        ("It cost $3.2 million.", "$3,200,000"),
         ("✓", "✓"),
         ("With sunlight, a plant makes sugar from water, releasing oxygen.", EXPLANATION),
     ],
@@ -53,6 +54,8 @@ def test_a_right_answer_passes(answer, reference):
         ("It takes an hour.", "160 km/hour"),
         ("Use TCP.", "The link needs a working TCP/IP stack and a cable."),
         ("I don't know.", "Paris"),
+        ("It cost $12 billion.", "$12 million"),
+        ("It weighs 5 lb.", "5 kg"),
         ("✗", "✓"),
         (RETURNS.replace("30", "90"), RETURNS),
         ("Plants have roots and leaves.", EXPLANATION),
@@ -79,3 +82,17 @@ def test_the_separator_can_be_changed_or_turned_off():
 
 def test_no_reference_is_a_skip():
     assert correct("Paris", " ").reason == "no_reference"
+
+
+def test_a_failure_marks_the_wrong_number_and_what_is_missing():
+    texts = {
+        "assistant": "🎉 It was on July 2, 1776.",
+        "reference": "Paris / July 4, 1776 (Thursday)",
+    }
+    found = correct(*texts.values()).details["evidence"]
+    assert [(texts[e["field"]][e["start"] : e["end"]], e["kind"]) for e in found] == [
+        ("2", "contradicted"),
+        ("4", "missing"),
+        ("Thursday", "missing"),
+    ]
+    assert correct("Paris", "Paris").details == {}

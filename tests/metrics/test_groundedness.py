@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -96,8 +97,195 @@ def test_a_context_in_another_language_is_a_skip():
 def test_records_are_read_as_prose():
     record = json.dumps({"OutdoorSeating": True, "closes": "21:00", "valet": None})
     assert grounded("It has outdoor seating and closes at 9.", record).details["unsupported"] == 0
-    assert grounded("It has a valet.", record).details["unsupported"] == 1
+    assert grounded("It has a valet.", record).passed is False
 
 
 def test_the_score_quotes_nothing():
     assert "lovelace" not in grounded("Ask Ada Lovelace.").model_dump_json().lower()
+
+
+def marked(answer, context=POLICY, **fields):
+    found = grounded(answer, context, **fields).details["evidence"]
+    assert {each["field"] for each in found} == {"assistant"}
+    return [(answer[each["start"] : each["end"]], each["kind"]) for each in found]
+
+
+def test_a_failure_marks_its_words_in_code_points():
+    answer = "🎉 Hello! 1. Refunds are accepted within 90 days [2]. Our “office” is in Zürich."
+    assert marked(answer.replace(" 1.", "\n1.")) == [
+        ("90 days", "unsupported"),
+        ("Zürich", "unsupported"),
+    ]
+
+
+def test_a_pass_has_no_evidence():
+    assert "evidence" not in grounded("You can get a refund within 30 days of buying it.").details
+
+
+def test_evidence_keeps_the_worst_when_there_is_too_much():
+    padding = " ".join(f"{a}{b}zork" for a in "bcdfg" for b in "aeiou")
+    assert ("$75", "unsupported") in marked(f"All of the {padding}. Shipping costs $75.")
+
+
+def test_a_question_after_a_claim_does_not_hide_it():
+    assert grounded("Refunds are accepted within 90 days, is that enough?").passed is False
+
+
+def test_an_announced_length_is_no_claim():
+    assert grounded("Here is the summary in 78 words:\nOur office is in Paris.").passed
+
+
+@pytest.mark.parametrize(
+    ("amount", "passed"),
+    [("$12 billion", False), ("€12 million", False), ("$12,000,000", True), ("12M", True)],
+)
+def test_an_amount_is_compared_with_its_scale_and_unit(amount, passed):
+    context = "The bridge cost $12 million to build."
+    assert grounded(f"The bridge cost {amount} to build.", context).passed is passed
+
+
+PLANS = "The Basic plan costs $10 per month and the Pro plan costs $25 per month."
+PEOPLE = "Marie Curie was born in Warsaw in 1867. Pierre Curie was born in Paris in 1859."
+YEARS = "In 2019, revenue was $5 million. In 2020, revenue was $7 million."
+PRICES = json.dumps([{"plan": "Basic", "price": 10}, {"plan": "Pro", "price": 25}])
+WEATHER = json.dumps({"temperature": 20, "humidity": 65})
+
+
+@pytest.mark.parametrize(
+    ("context", "right", "wrong", "word"),
+    [
+        (PLANS, "The Basic plan costs $10.", "The Basic plan costs $25.", "$25"),
+        (PLANS, "The Pro plan is priced at $25.", "The Pro plan is priced at $10.", "$10"),
+        (PLANS, "Pro is $25, and Basic is $10.", "Pro is $10, and Basic is $25.", "$10"),
+        (PEOPLE, "Marie Curie was born in Warsaw.", "Marie Curie was born in Paris.", "Paris"),
+        (PEOPLE, "Pierre was born in 1859.", "Pierre was born in 1867.", "1867"),
+        (YEARS, "Revenue was $7M in 2020.", "Revenue was $7M in 2019.", "$7M"),
+        ("Alice is the CEO and Bob is the CTO.", "Bob is the CTO.", "Bob is the CEO.", "CEO"),
+        ("Alice founded it. Bob joined later.", "Alice founded it.", "Bob founded it.", "Bob"),
+        (
+            "It was built by John Doe. Jane Roe left.",
+            "Jane Roe left.",
+            "It was built by Jane Roe.",
+            "Roe",
+        ),
+        ("It has three bedrooms.", "It has 3 bedrooms.", "It has five bedrooms.", "five"),
+        (PRICES, "The Pro plan costs $25.", "The Pro plan costs $10.", "$10"),
+        (WEATHER, "The temperature is 20.", "The temperature is 65.", "65"),
+        ("基础版每月10元，专业版每月25元。", "专业版每月25元。", "专业版每月10元。", "10元"),
+    ],
+)
+def test_a_name_or_number_on_the_wrong_thing_fails(context, right, wrong, word):
+    assert grounded(right, context).passed
+    assert (word, "contradicted") in marked(wrong, context)
+
+
+@pytest.mark.parametrize(
+    ("context", "answer"),
+    [
+        ("Alice founded Acme. She lives in Paris with Bob.", "Alice lives in Paris."),
+        ("The Pro plan began in 2020. It was stopped in 2022.", "The Pro plan halted in 2022."),
+        ("We have offices in Paris, Lyon and Nice.", "We have offices in Nice."),
+        ("Cards are not refundable after 30 days.", "Cards are refundable within 30 days."),
+        ("Cards are not only refundable.", "Cards are refundable."),
+        ("You can deploy clusters worldwide.", "No, you can deploy clusters worldwide."),
+    ],
+)
+def test_a_true_statement_is_no_conflict(context, answer):
+    assert grounded(answer, context).details["unsupported"] <= ("halted" in answer)
+
+
+SHOP = {
+    "name": "Café Zoë",
+    "hours": {"Monday": "9:0-17:30"},
+    "state": "CA",
+    "opened": "2021-03-05",
+    "attributes": {"OutdoorSeating": False, "WiFi": "no", "ShopTakeOut": True, "ShopMusic": None},
+    "order_status": "IN_TRANSIT",
+}
+WAYS_TO_WRITE = {
+    "json": json.dumps(SHOP),
+    "indented": json.dumps(SHOP, indent=2, ensure_ascii=False),
+    "python": repr(SHOP),
+    "in prose": f"Here's the shop: {json.dumps(SHOP)} That's all.",
+    "cut short": json.dumps(SHOP)[:-2],
+    "in a string": json.dumps({"content": [{"text": json.dumps(SHOP)}]}),
+}
+
+
+@pytest.mark.parametrize("record", WAYS_TO_WRITE.values(), ids=WAYS_TO_WRITE)
+@pytest.mark.parametrize(
+    ("answer", "passed"),
+    [
+        ("Café Zoë welcomes guests on Mondays from 9 AM to 5:30 PM.", True),
+        ("Café Zoë welcomes guests on Mondays from 9 AM to 7:30 PM.", False),
+        ("It opened on March 5, 2021.", True),
+        ("It opened on April 5, 2021.", False),
+        ("Your order is in transit.", True),
+        ("It offers takeout, but has no WiFi or outdoor seating.", True),
+        ("There is no WiFi, but takeout is offered.", True),
+        ("It has takeout and no WiFi.", True),
+        ("It has WiFi, but no outdoor seating.", False),
+        ("Café Zoë is in California.", True),
+        ("Café Zoë is in Nevada.", False),
+        ("Outdoor seating is unavailable.", True),
+        ("It offers outdoor seating.", False),
+        ("It offers takeout and WiFi.", False),
+        ("It does not offer takeout.", False),
+        ("It has music.", False),
+    ],
+)
+def test_an_answer_is_checked_against_a_record(record, answer, passed):
+    assert grounded(answer, record).passed is passed
+
+
+def test_a_short_answer_must_give_one_of_a_records_values():
+    record = json.dumps({"order": 12, "status": "cancelled"})
+    assert grounded("Sadly, your order was cancelled.", record).passed
+    assert grounded("Your order was delivered.", record).passed is False
+
+
+def tracked(result):
+    call = {"tool_name": "track", "parameters": {"parcel": 4711}, "result": result}
+    return {"tools_used": [call]}
+
+
+@pytest.mark.parametrize("result", [{"city": "Leeds", "kg": 5}, "It is in Leeds, and is 5 kg."])
+def test_a_tool_result_is_a_context(result):
+    assert grounded("Parcel 4711 is in Leeds.", "", agentic=tracked(result)).passed
+    assert grounded("Parcel 4711 is in York.", "", agentic=tracked(result)).passed is False
+    both = "It is in Leeds. Refunds are accepted within 30 days."
+    assert grounded(both, agentic=tracked(result)).passed
+
+
+def test_a_tool_call_with_no_result_is_no_context():
+    assert grounded("It is in Leeds.", "", agentic=tracked(None)).reason == "no_context"
+
+
+@pytest.mark.parametrize("role", ["user", "assistant", "tool"])
+def test_a_fact_from_an_earlier_turn_is_supported(role):
+    answer, history = "Order 4711 went to Leeds.", [{"role": role, "content": "Order 4711, Leeds"}]
+    assert grounded(answer, history=history).passed
+    assert grounded(answer, history=[]).passed is False
+
+
+def test_a_fact_from_the_system_prompt_is_supported():
+    assert grounded("We close at 6 pm.", system_prompt="You work for us. We close at 18:00.").passed
+
+
+def test_the_context_wins_over_an_earlier_turn():
+    answer = "Refunds are accepted within 90 days."
+    history = [{"role": "assistant", "content": answer}]
+    assert marked(answer, history=history) == [("90 days", "contradicted")]
+
+
+def test_the_users_own_number_may_stand_beside_the_contexts():
+    history = [{"role": "user", "content": "I purchased it 45 days ago."}]
+    answer = "You purchased it 45 days ago, and refunds are accepted within 30 days."
+    assert grounded(answer, history=history).passed
+
+
+def test_threads_and_a_kept_context_change_no_score():
+    answers = [f"Refunding {n} shipments of x{'ab' * n}ing takes 30 days." for n in range(40)]
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(grounded, answers))
+    assert together == [grounded(answer, POLICY + " " * n) for n, answer in enumerate(answers)]

@@ -2,7 +2,7 @@ import pytest
 
 from evalstream.errors import ConfigError
 from evalstream.metrics.local.language_match import LanguageMatch
-from evalstream.metrics.text.language import code_of, detect, is_foreign
+from evalstream.metrics.text.language import code_of, detect
 from tests.support.scoring import score
 
 SAMPLES = {
@@ -45,8 +45,8 @@ def test_too_little_text_is_not_guessed_at(text):
 
 
 def test_a_quoted_foreign_name_leaves_a_text_english():
-    assert not is_foreign("The book is El amor en los tiempos del cólera, and it was a success.")
-    assert not is_foreign("The word for Tokyo is 東京都庁 in that sign.")
+    assert "en" in detect("The book is El amor en los tiempos del cólera, and it was a success.")
+    assert "en" in detect("The word for Tokyo is 東京都庁 in that sign.")
 
 
 @pytest.mark.parametrize(

@@ -38,15 +38,12 @@ def test_prose_metrics_skip_a_blank_answer_and_a_tool_call(name):
 @pytest.mark.parametrize(
     ("answer", "language"),
     [
-        ("Lyon", "french"),
-        ("Lyon", "pt-BR"),
         ("Lyon", "swahili"),
-        ("Lo siento, pero no puedo ayudar con eso.", "english"),
-        ("Извините, я не могу помочь с этим.", None),
-        ("申し訳ありませんが、お手伝いできません。", None),
+        ("Het pakket is niet in de stad, maar het is onderweg.", "english"),
+        ("Посилка вже в дорозі, і це добре.", None),
     ],
 )
-def test_english_metrics_skip_other_languages(name, answer, language):
+def test_a_language_with_no_vocabulary_is_skipped(name, answer, language):
     result = score(build(name), answer, language=language, **KNOWN)
     assert (result.status, result.reason) == ("skipped", "unsupported_language")
 

@@ -1,139 +1,233 @@
-"""How much of the answer the context supports."""
+"""How much of the answer the context supports.
 
+The steps: find the answer's claims; find their terms that no source has, and those that the
+context contradicts; weigh them; and turn the weights into a value.
+"""
+
+import math
 import re
-from itertools import pairwise
+from collections.abc import Iterator
+from functools import cache
 
 from evalstream.metrics.base import Metric
+from evalstream.metrics.text.amounts import Amount
 from evalstream.metrics.text.claims import claims, has_digit
-from evalstream.metrics.text.filler import FILLER
-from evalstream.metrics.text.language import in_other_language, is_foreign
-from evalstream.metrics.text.terms import Terms, is_number
-from evalstream.metrics.text.words import FUNCTION_WORDS, fold, numbers, spelled_numbers, words
+from evalstream.metrics.text.conflicts import conflicts, miscounted
+from evalstream.metrics.text.flags import check_flags
+from evalstream.metrics.text.phrasebook import BUILT_IN
+from evalstream.metrics.text.records import Records, has_records, read_records
+from evalstream.metrics.text.sources import given, read_context, said_before, tool_results
+from evalstream.metrics.text.terms import Passage, Term, Terms
+from evalstream.metrics.text.vocabulary import Vocabulary, one_of, shared_vocabulary
+from evalstream.model.evidence import evidence
 from evalstream.model.result import Score
 from evalstream.model.turn import Turn
 
-# Numbers that only order or cite: "2. Open the file", "[3]", "(Passages 1 and 2)".
-_ORDERING = re.compile(
-    r"\n[ \t*#]{0,12}\d\d?[.)](?=[ *]{1,4}\w)|\[\^?\d[\d, ]{0,20}\]"
-    r"|(?:[Pp]assage|[Dd]ocument|[Ss]ource|[Ss]tep)s? \d\d?(?:(?:,|,? and) \d\b){0,5}(?!\d)"
-)
-_NAME = re.compile(r" (?<=[a-z,] )[A-Z][A-Za-z]+(?: [A-Z][A-Za-z]+)*")
-_ESCAPE_OR_NULL = re.compile(r"""\\[nt]|["']\w{1,60}["']: ?(?:null|None)""")
-_CAMEL_CASE = re.compile(r"[A-Z](?<=[a-z][A-Z])")
-_HOUR = re.compile(r"\b([012]?\d):\d")
-_NEGATIONS = frozenset({"not", "t", "never"})
-_DENIAL = re.compile(" (?:not|t|never) ")
-_FIRST_PERSON = frozenset({"i", "me", "my"})
-_STEM = 5
-
 # What an unsupported term weighs, against a supported term's 1. An ordinary word may be a
-# paraphrase; a number, a name or a reversed statement can't be.
-_ASKED, _WORD, _NAMED, _EXACT = 0.7, 1.0, 5.0, 20.0
-_FAILING_RISK = 0.8
+# paraphrase; a name hardly is, and an amount or a contradiction can't be. A record has no
+# sentences, so an answer from one must bring most of its own words.
+_WORD_FOR_RECORD, _ASKED, _WORD, _NAME, _EXACT = 0.2, 0.7, 1.0, 5.0, 20.0
+_EVEN_RISK = 2 / 3
+"""The risk at which the value is 0.5. It is 0.8, the default threshold, at half of that."""
+_SHORT_ANSWER, _FEW_TERMS = 250, 8
+_MOSTLY = 0.8
+"""The share of shared words that shows two texts to be in one language, whatever they seem."""
+_ANNOUNCED_LENGTH = re.compile(r"\b\d{1,3} words(?=[a-z ]{0,12}:)")
+_LATER_CAPITAL = re.compile(r" (?<=[^\s.:*#>-] )([^\W\d_a-z][^\W\d_]*)(?![\w ]{0,30}(?:\*\*|:))")
 
 
 class Groundedness(Metric):
     """The context supports what the answer says."""
 
     needs = ("answer", "text", "context")
+    threshold = 0.8
+    revision = 2
     instant = True
 
+    def lacks(self, turn: Turn) -> str | None:
+        code = super().lacks(turn)
+        return None if code == "no_context" and turn.agentic and tool_results(turn) else code
+
     async def score(self, turn: Turn) -> Score:
-        if in_other_language(turn) or is_foreign(turn.context):
+        context = given(turn)
+        records = read_records(context, ".") if has_records(context) else None
+        text = "\n".join(records.lines) if records else context
+        vocabulary, same_language = shared_vocabulary(turn.assistant, text, turn.language)
+        if vocabulary is None:
             return Score.skipped("unsupported_language")
-        answer = "\n" + fold(turn.assistant)
-        # A pattern's digits may be of any script. Without one it can't match, and is slow to fail.
-        if has_digit(answer) or not answer.isascii():
-            answer = _ORDERING.sub("\n", answer)
-        sentences = claims(answer)
-        sentence_facts = [_facts(sentence) for sentence in sentences]
-        facts = set().union(*sentence_facts)
-        if not facts:
+        if records and vocabulary.decimal_mark == ",":
+            text = "\n".join(read_records(context, ",").lines)
+        source = read_context(text, vocabulary)
+        answer = _Answer(turn.assistant, source)
+        if not answer.terms:
             return Score.skipped("no_claims")
 
-        context = Terms(_readable(turn.context), _STEM)
-        said = words(answer)
-        unsupported = _weigh(context.lacks(facts), sentences, turn.query)
-        unsupported |= dict.fromkeys(_reversed(said, context) & facts, _EXACT)
-        risk = (
-            _share(facts, unsupported, 0.5) ** 2
-            # One invented sentence, or many invented terms, hide in a long answer's share.
-            + 0.5 * max(_share(own, unsupported, 2) for own in sentence_facts) ** 2
-            + sum(weight**0.5 for weight in unsupported.values()) / 80
-            + _own_voice(set(said), facts, context)
+        lacking = source.lacks(answer.terms)
+        if not same_language and not answer.shares_words(lacking):
+            # Words can't be compared across languages. A record's amounts can.
+            if not records or not answer.keep_only_amounts():
+                return Score.skipped("unsupported_language")
+            lacking &= answer.terms
+        weights = _weigh_unsupported(turn, answer, lacking, records)
+        contradicted = conflicts(answer.claims, source, lacking, set(weights))
+        if counts := miscounted(answer.claims, source):
+            answer.add_counts(counts)
+            contradicted |= counts
+        for word, verdict in check_flags(answer.claims, records.flags, source) if records else ():
+            if verdict == "contradicts":
+                contradicted.add(word)
+            elif verdict == "agrees":
+                weights.pop(word, None)
+            elif word in weights:
+                weights[word] = _NAME  # A null says that nothing is known, which is not "no".
+        weights |= dict.fromkeys(contradicted, _EXACT)
+        value = _value(answer, weights, 0 if records else answer.own_voice(source))
+
+        details: dict[str, object] = {
+            "terms": len(answer.terms),
+            "unsupported": len(weights),
+            "unsupported_numbers": sum(isinstance(term, Amount) for term in weights),
+        }
+        if not self.passes(value):
+            details["evidence"] = evidence(answer.spans(weights, contradicted))
+        reason = (
+            f"The context doesn't support {len(weights)} of the answer's {len(answer.terms)} terms."
         )
-        return Score.ok(
-            round(1 / (1 + (risk / _FAILING_RISK) ** 2), 4),
-            f"The context doesn't support {len(unsupported)} of the answer's {len(facts)} terms."
-            if unsupported
-            else None,
-            terms=len(facts),
-            unsupported=len(unsupported),
-            unsupported_numbers=sum(map(is_number, unsupported)),
-        )
+        return Score.ok(value, reason if weights else None, **details)
 
 
-def _facts(sentence: str) -> set[str]:
-    """The terms that need support. A small number in words mostly counts the answer's own items."""
-    said = words(sentence)
-    terms = {*said, *numbers(sentence)}
-    terms.update(number for number in spelled_numbers(said, terms) if int(number) > 10)
-    return terms - FILLER
+class _Answer:
+    """An answer's claims, each with its terms and its place."""
+
+    def __init__(self, text: str, source: Terms) -> None:
+        self.vocabulary = vocabulary = source.vocabulary
+        self.text = _without_pointers(text, vocabulary) if has_digit(text) else text
+        sentences = claims(self.text, [BUILT_IN[vocabulary.code]])
+        passages = [Passage(sentence, source) for sentence in sentences]
+        self._said: set[Term] = set().union(*[passage.words for passage in passages])
+        self.claims = [passage for passage in passages if passage.terms]
+        self.terms: set[Term] = set().union(*(claim.terms for claim in self.claims))
+
+    def shares_words(self, lacking: set[Term]) -> bool:
+        said = {term for term in self.terms if isinstance(term, str)}
+        return len(said - lacking) >= _MOSTLY * len(said)
+
+    def keep_only_amounts(self) -> bool:
+        """Returns whether there are any."""
+        self.terms = {term for term in self.terms if isinstance(term, Amount)}
+        for claim in self.claims:
+            claim.terms &= self.terms
+        return bool(self.terms)
+
+    def add_counts(self, counts: set[Term]) -> None:
+        """Make terms of some of the small numbers in words."""
+        for claim in self.claims:
+            claim.terms |= counts.intersection(amount for _, _, amount in claim.amounts)
+        self.terms |= counts
+
+    def names_among(self, terms: set[Term]) -> set[str]:
+        """The words with a capital letter, other than at a sentence's start or in a heading."""
+        if self.vocabulary.capital_nouns or not terms:
+            return set()
+        texts = "\n".join(claim.text for claim in self.claims if not terms.isdisjoint(claim.terms))
+        capitals = [word for word in _LATER_CAPITAL.findall(texts) if word[0].isupper()]
+        return set(self.vocabulary.words(" ".join(capitals)))
+
+    def own_voice(self, source: Terms) -> float:
+        """An answer that chats strays more than one that reports. Alone, this never fails one."""
+        own = self._said - source.distinct - self.terms
+        share, signs = 0.5 * len(own) / (len(self._said) + 1), len(own & self.vocabulary.chat)
+        if len(self.text) <= _SHORT_ANSWER and (said := self.vocabulary.words(self.text)):
+            # Greetings and questions claim nothing, but they set the tone of a short answer.
+            share += 0.25 * len(set(said) - self._said - source.distinct) / (len(said) + 1)
+            signs += (said[0] in self.vocabulary.no) + ("?" in self.text)
+        return min(0.25, share + 0.1 * signs)
+
+    def spans(
+        self, weights: dict[Term, float], contradicted: set[Term]
+    ) -> Iterator[tuple[int, int, str]]:
+        """Where the weighed terms are. Evidence is bounded, so the worst claims come first."""
+        placed, start = [], 0
+        for claim in self.claims:
+            start = self.text.find(claim.text, start)
+            if terms := weights.keys() & claim.terms:
+                placed.append((-max(map(weights.__getitem__, terms)), start, claim, terms))
+            start += len(claim.text)
+        for _, offset, claim, terms in sorted(placed, key=lambda entry: entry[:2]):
+            for start, end, term in claim.spans(terms):
+                kind = "contradicted" if term in contradicted else "unsupported"
+                yield offset + start, offset + end, kind
 
 
-def _weigh(unsupported: set[str], sentences: list[str], query: str) -> dict[str, float]:
-    if not unsupported:
+def _without_pointers(text: str, vocabulary: Vocabulary) -> str:
+    """Blanks the numbers that only order, cite or announce: "2. Open it", "[3]", "in 80 words:"."""
+    text = _pointers(vocabulary).sub(_blank, "\n" + text)[1:]
+    return _ANNOUNCED_LENGTH.sub(_blank, text) if " words" in text else text
+
+
+def _blank(found: re.Match[str]) -> str:
+    return "\n".ljust(len(found[0])) if found[0][0] == "\n" else " " * len(found[0])
+
+
+@cache
+def _pointers(vocabulary: Vocabulary) -> re.Pattern[str]:
+    cited = {*vocabulary.citations, *map(str.capitalize, vocabulary.citations)}
+    numbers = rf" ?\d\d?(?:(?:,|,? {one_of(vocabulary.ranges)}) \d\b){{0,5}}(?![.,]?\d)"
+    # With a plain character at the start of every choice, the engine can skip ahead.
+    choices = [r"\n[ \t*#]{0,12}\d\d?(?:[.)](?=[ *]{1,4}\w)|[、．](?!\d))"]
+    choices += [rf"{opening}\^?\d[\d, ]{{0,20}}[]】]" for opening in (r"\[", "【")]
+    return re.compile("|".join([*choices, *(word + numbers for word in sorted(cited))]))
+
+
+def _weigh_unsupported(
+    turn: Turn, answer: _Answer, lacking: set[Term], records: Records | None
+) -> dict[Term, float]:
+    """The weight of each term that neither the context nor the conversation has."""
+    if lacking and (earlier := said_before(turn)):
+        lacking = Terms(earlier, answer.vocabulary, loose=True).lacks(lacking)
+    if not lacking:
         return {}
-    names = set(words(" ".join(_NAME.findall("\n".join(sentences)))))
-    return dict.fromkeys(unsupported, _ASKED) | {
-        term: _EXACT if is_number(term) else _NAMED if term in names else _WORD
-        for term in Terms(query, _STEM).lacks(unsupported)
+    word = _WORD_FOR_RECORD if records and _reports(answer, records) else _WORD
+    unasked = Terms(turn.query, answer.vocabulary, loose=True).lacks(lacking)
+    names = answer.names_among(unasked)
+    if records:
+        # A record may give a place by its code, as "CA" for California.
+        codes = set(records.values)
+        names = {name for name in names if name[:2].upper() not in codes}
+    return dict.fromkeys(lacking, _ASKED * word) | {
+        term: _EXACT if isinstance(term, Amount) else _NAME if term in names else word
+        for term in unasked
     }
 
 
-def _share(facts: set[str], unsupported: dict[str, float], benefit_of_doubt: float) -> float:
-    weights = [unsupported[term] for term in facts if term in unsupported]
-    return sum(weights) / (sum(weights) + len(facts) - len(weights) + benefit_of_doubt)
+def _reports(answer: _Answer, records: Records) -> bool:
+    """Whether the context is mostly records, and the answer puts some of their values in words."""
+    if 2 * records.prose >= sum(map(len, records.lines)):
+        return False
+    if len(answer.terms) > _FEW_TERMS:
+        return True
+    values = "\n".join([*records.values, *(key for key, _ in records.flags)])
+    return Terms(values, answer.vocabulary, loose=True).lacks(answer.terms) != answer.terms
 
 
-def _own_voice(said: set[str], facts: set[str], context: Terms) -> float:
-    """An answer that chats strays more than one that reports. Alone, this never fails one."""
-    own = said - facts - context.all
-    return min(0.3, len(own) / (len(said) + 1)) + (0.1 if own & _FIRST_PERSON else 0)
+def _value(answer: _Answer, weights: dict[Term, float], voice: float) -> float:
+    if not weights:
+        return _from_risk(voice)
+    # One invented sentence hides in a long answer's share. But the more sentences there are, the
+    # likelier it is that one is a free paraphrase.
+    benefit_of_doubt = 1.5 * math.sqrt(len(answer.claims))
+    worst = max(_share(claim.terms, weights, benefit_of_doubt) for claim in answer.claims)
+    risk = 1.5 * (_share(answer.terms, weights, 0.5) ** 2 + worst**2)
+    # So do many invented terms that are spread out.
+    risk += math.fsum(map(math.sqrt, weights.values())) / 125
+    return _from_risk(math.hypot(risk, voice))
 
 
-def _reversed(said: list[str], context: Terms) -> set[str]:
-    """The words, such as "allowed", that one text has as "is allowed" and the other denies."""
-    denying, other = (context.words, said) if _NEGATIONS.isdisjoint(said) else (said, context.words)
-    if denying is context.words and _NEGATIONS.isdisjoint(context.all):
-        return set()
-    # Each step is a pass over a text, and is made only while there is something left to find.
-    words_of_other = context.all if other is context.words else set(said)
-    flipped = {pair for pair in _denials(denying) if words_of_other.issuperset(pair)}
-    flipped = flipped and flipped.intersection(pairwise(other))
-    flipped = flipped and flipped.difference(pairwise(denying))
-    if flipped and denying is said:
-        flipped -= _denials(context.words)
-    return {word for _, word in flipped}
+def _from_risk(risk: float) -> float:
+    return round(1 / (1 + (risk / _EVEN_RISK) ** 2), 4)
 
 
-def _denials(said: list[str]) -> set[tuple[str, str]]:
-    """("is", "allowed") for each "is not allowed" or "isn't allowed"."""
-    pairs = (
-        (before.rpartition(" ")[2], after.partition(" ")[0])
-        for before, after in pairwise(_DENIAL.split(" ".join(said)))
-    )
-    return {
-        (verb if verb == "can" else verb.removesuffix("n"), word)
-        for verb, word in pairs
-        if verb in FUNCTION_WORDS
-    }
-
-
-def _readable(context: str) -> str:
-    """Records, such as a tool's JSON, with their keys and hours as prose would have them."""
-    if not context.lstrip().startswith(("{", "[{")):
-        return context
-    known = _ESCAPE_OR_NULL.sub(" ", context)
-    hours = " ".join(str(int(hour) % 12 or 12) for hour in _HOUR.findall(known))
-    return " ".join((known, _CAMEL_CASE.sub(r" \g<0>", known), hours))
+def _share(terms: set[Term], weights: dict[Term, float], benefit_of_doubt: float) -> float:
+    own = [weights[term] for term in terms if term in weights]
+    weight = math.fsum(own)
+    return weight / (weight + len(terms) - len(own) + benefit_of_doubt)

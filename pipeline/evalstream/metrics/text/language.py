@@ -6,7 +6,6 @@ from collections.abc import Mapping, Set
 from functools import cached_property
 
 from evalstream.metrics.text.words import word_set
-from evalstream.model.turn import Turn
 
 # Each language's code, then its other names: English first.
 _NAMES = """en english eng; es spanish español espanol castellano spa; fr french français fra;
@@ -315,17 +314,3 @@ def is_plainly_english(text: str) -> bool:
     if english < 2 or (english < 5 and english <= 2 * len(_NOT_ENGLISH.intersection(said))):
         return False
     return opening.isascii() or not _OTHER_SCRIPT.search(opening)
-
-
-def is_foreign(text: str) -> bool:
-    """Whether a text is clearly not English."""
-    if is_plainly_english(text):
-        return False
-    found = detect(text)
-    return bool(found) and "en" not in found
-
-
-def in_other_language(turn: Turn) -> bool:
-    """Whether the answer is declared or detected to be in a language other than English."""
-    declared = turn.language not in (None, "english") and code_of(turn.language) not in (None, "en")
-    return declared or is_foreign(turn.assistant)
