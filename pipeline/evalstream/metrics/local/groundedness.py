@@ -33,7 +33,7 @@ _SHORT_ANSWER, _FEW_TERMS = 250, 8
 _MOSTLY = 0.8
 """The share of shared words that shows two texts to be in one language, whatever they seem."""
 _ANNOUNCED_LENGTH = re.compile(r"\b\d{1,3} words(?=[a-z ]{0,12}:)")
-_LATER_CAPITAL = re.compile(r" (?<=[^\s.:*#>-] )([^\W\d_a-z][^\W\d_]*)(?![\w ]{0,30}(?:\*\*|:))")
+_LATER_CAPITAL = re.compile(r"[A-ZÀ-ÞА-ЯЁ](?<=[^\s.:*#>-] .)[^\W\d_]*(?![\w ]{0,30}(?:\*\*|:))")
 
 
 class Groundedness(Metric):
@@ -86,7 +86,7 @@ class Groundedness(Metric):
         details: dict[str, object] = {
             "terms": len(answer.terms),
             "unsupported": len(weights),
-            "unsupported_numbers": sum(isinstance(term, Amount) for term in weights),
+            "unsupported_numbers": list(map(type, weights)).count(Amount),
         }
         if not self.passes(value):
             details["evidence"] = evidence(answer.spans(weights, contradicted))
@@ -129,9 +129,10 @@ class _Answer:
         """The words with a capital letter, other than at a sentence's start or in a heading."""
         if self.vocabulary.capital_nouns or not terms:
             return set()
-        texts = "\n".join(claim.text for claim in self.claims if not terms.isdisjoint(claim.terms))
-        capitals = [word for word in _LATER_CAPITAL.findall(texts) if word[0].isupper()]
-        return set(self.vocabulary.words(" ".join(capitals)))
+        texts = "\n".join(
+            [claim.text for claim in self.claims if not terms.isdisjoint(claim.terms)]
+        )
+        return set(self.vocabulary.words(" ".join(_LATER_CAPITAL.findall(texts))))
 
     def own_voice(self, source: Terms) -> float:
         """An answer that chats strays more than one that reports. Alone, this never fails one."""

@@ -23,6 +23,8 @@ _ARABIC_CASE = "(?:\u064b\u0627?)?"
 _SHORT_SCALES = {"k": 10**3, "m": 10**6, "b": 10**9}
 _EXACT_FROM = 10**15
 """A number this large is an identifier, and a float would lose its last digits."""
+_MAX_AMOUNTS = 20_000
+"""How many are read of one text. An amount takes far longer to read than a word."""
 _ROUNDING = 0.05
 """The share by which rounding may change an amount: 1.4 million is not "1 million"."""
 
@@ -60,8 +62,9 @@ def amounts(text: str, vocabulary: Vocabulary, said: Iterable[str]) -> list[Foun
         return []
     lower = lower_in_place(text)
     starts = sorted((start for word in spelled for start in _places(word, lower)), reverse=True)
-    found, place = [], 0
-    while digit or starts:
+    found: list[Found] = []
+    place = 0
+    while (digit or starts) and len(found) < _MAX_AMOUNTS:
         if digit and not (starts and starts[-1] < digit.start()):
             start = digit.start()
         elif (start := starts.pop()) < place:

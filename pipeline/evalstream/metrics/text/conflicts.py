@@ -61,8 +61,8 @@ def miscounted(claims: list[Passage], context: Terms) -> set[Term]:
     Others are no claims, since they mostly count the answer's own items: "for two reasons".
     """
     vocabulary, found = context.vocabulary, set[Term]()
-    counts = ((claim, each) for claim in claims for each in claim.amounts if each[2].loose)
-    for claim, (start, end, amount) in islice(counts, _MAX_CLAIMS):
+    counts = [(claim, each) for claim in claims for each in claim.amounts if each[2].loose]
+    for claim, (start, end, amount) in counts[:_MAX_CLAIMS]:
         number, *rest = claim.text[start : end + 30].lower().split()
         thing = rest[0].strip(".,") if rest else ""
         if number in vocabulary.function_words or len(thing) < 4 or thing in vocabulary.filler:
@@ -74,7 +74,8 @@ def miscounted(claims: list[Passage], context: Terms) -> set[Term]:
             before = written[max(0, place - 20) : place].split()[-1:]
             theirs.append(" ".join([*before, thing]))
         # Where the thing also stands with no number, the context may count it in another way.
-        if theirs and all(Passage(text, context).amounts for text in theirs):
+        same = f"{number} {thing}" in theirs
+        if theirs and not same and all(Passage(text, context).amounts for text in theirs):
             found |= context.lacks({amount})
     return found
 
@@ -134,9 +135,13 @@ def _alike(clause: Passage, known: set[Term], context: Terms) -> list[list[str]]
 def _sentences_with(needed: set[str], cues: set[str], context: Terms) -> list[str]:
     """Those with the rarest needed cue or, if none is needed, with one of any two cues."""
     written, lower = context.lines()
-    counted = sorted((lower.count(cue), cue) for cue in sorted(needed or cues)[:3])
+    counted = []
+    for cue in sorted(needed or cues)[:3]:
+        counted.append((lower.count(cue), cue))
+        if needed and counted[-1][0] <= 2:
+            break  # Rare enough.
     found: dict[int, str] = {}
-    for count, cue in counted[: 1 if needed else 2]:
+    for count, cue in sorted(counted)[: 1 if needed else 2]:
         end = 0
         while count <= _MAX_PLACES and (place := lower.find(cue, end)) >= 0:
             start, end = lower.rfind("\n", 0, place) + 1, lower.index("\n", place)

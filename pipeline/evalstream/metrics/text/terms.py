@@ -35,7 +35,7 @@ class Terms:
         self._amounts: Amounts | None = None
         self._lines: tuple[str, str] | None = None
         if vocabulary.unspaced:
-            for run in filter(_UNSPACED.match, self.words):
+            for run in list(filter(_UNSPACED.match, self.distinct)):
                 self.distinct.update(run, map(str.__add__, run, run[1:]))
 
     def lacks(self, terms: set[Term]) -> set[Term]:
@@ -127,9 +127,8 @@ class Passage:
             self.words = vocabulary.words(_blanked(text, stated))
         if vocabulary.unspaced:
             self.words = [word for run in self.words for word in other.cut(run)]
-        self.terms: set[Term] = set(self.words)
+        self.terms: set[Term] = {*self.words} - vocabulary.filler
         """Those that state a fact."""
-        self.terms -= self.terms & vocabulary.filler
         for _, _, amount in stated:
             self.terms.add(amount)
 
@@ -150,10 +149,9 @@ class Passage:
         if self.text.isascii() and len(terms) <= _MAX_SEARCHES:
             plain = f" {letters(self.text)} "
             for term in sorted([term for term in terms if isinstance(term, str)]):
-                start = plain.find(f" {term} ")
-                while start >= 0:
+                spaced, start = f" {term} ", -1
+                while (start := plain.find(spaced, start + 1)) >= 0:
                     yield start, start + len(term), term
-                    start = plain.find(f" {term} ", start + 1)
             return
         for match in _WRITTEN_WORD.finditer(self.text):
             written = match[0]

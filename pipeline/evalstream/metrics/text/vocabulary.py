@@ -34,7 +34,7 @@ class Unit(NamedTuple):
 
 
 class Vocabulary:
-    """One language. Each attribute is read from the key of the same name."""
+    """One language. Most attributes are read from the key of the same name."""
 
     def __init__(self, code: str) -> None:
         common, own = _read("common"), _read(code)
@@ -103,12 +103,16 @@ class Vocabulary:
         self.loose_stems = Stems(
             own.get("stemmer"), own.get("stem_length", _LOOSE_STEM), listed("light_words")
         )
-        self._glue = self._glue_of(own.get("endings")) if self.unspaced else None
+        self._glue = self._glue_of(own) if self.unspaced else None
 
-    def _glue_of(self, endings: str | None) -> re.Pattern[str]:
-        """Finds what stands between the words of an unspaced text. Group 1 is a word itself."""
-        # Korean has spaces between its words, and only their endings are joined on.
-        inside = [] if self.code == "ko" else [word for word in self.filler if not word.isascii()]
+    def _glue_of(self, own: dict[str, Any]) -> re.Pattern[str]:
+        """Finds what stands between the words of an unspaced text. Group 1 is a word itself.
+
+        `endings` is a pattern for what is dropped. With `only_endings`, as in Korean, words have
+        spaces between them, and nothing else is joined on.
+        """
+        endings, only_endings = own.get("endings"), own.get("only_endings")
+        inside = [] if only_endings else [word for word in self.filler if not word.isascii()]
         known = one_of(word for word in inside if word in self.function_words or len(word) > 1)
         return re.compile(f"({known})|{endings or '(?!)'}")
 
@@ -117,7 +121,7 @@ class Vocabulary:
         found = words(text)
         if self._glue is None:
             return found
-        return _ONE_SCRIPT.findall(self._glue.sub(r" \1 ", " ".join(found)))
+        return _ONE_SCRIPT.findall(" ".join(filter(None, self._glue.split(" ".join(found)))))
 
 
 @cache
@@ -130,7 +134,8 @@ def shared_vocabulary(
 ) -> tuple[Vocabulary | None, bool]:
     """The vocabulary to compare two texts in, and whether both seem to be in its language."""
     ours = _codes(answer, declared)
-    if ours == ["en"] and _LETTERS_A_THE * other.count(" the ") >= len(other):
+    opening = other[: 3 * _LETTERS_A_THE]
+    if ours == ["en"] and _LETTERS_A_THE * opening.count(" the ") >= len(opening):
         return vocabulary_of("en"), True  # Most traffic ends here, cheaply.
     texts = [(answer, ours), (other, _codes(other, declared))]
     # The longer text tells more, so its language is tried first.
