@@ -127,7 +127,8 @@ class Passage:
             self.words = vocabulary.words(_blanked(text, stated))
         if vocabulary.unspaced:
             self.words = [word for run in self.words for word in other.cut(run)]
-        self.terms: set[Term] = {*self.words} - vocabulary.filler
+        said: set[Term] = {*self.words}
+        self.terms = said - vocabulary.filler
         """Those that state a fact."""
         for _, _, amount in stated:
             self.terms.add(amount)
