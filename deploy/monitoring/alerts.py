@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from deploy.monitoring import audits
 from deploy.monitoring.incidents import LIMIT, RISE, SAMPLES
 from deploy.monitoring.recordings import MEASURED
 from deploy.monitoring.settings import BASELINE, HOUR, KEEP_FIRING, MINUTE, WINDOWS, Settings, unset
@@ -43,6 +44,7 @@ def alerts(settings: Settings) -> dict[str, list[Alert]]:
     """The alerts by group."""
     return {
         "quality": _quality(settings),
+        "audits": _audits(settings),
         "coverage": _coverage(settings),
         "pipeline": _pipeline(settings),
         "retries": _retries(settings),
@@ -77,7 +79,8 @@ def _quality(settings: Settings) -> list[Alert]:
         ),
         Alert(
             "EvalstreamFailureRateHigh",
-            LIMIT.firing,
+            # Where audits give the true rate, the limit is for that.
+            f"{LIMIT.firing}\nunless ignoring (kind) {audits.CORRECTED}",
             f"{fails}, over the limit of {{{{ $limit | humanizePercentage }}}}.",
             failures,
             keep_firing=KEEP_FIRING,
@@ -102,6 +105,38 @@ def _quality(settings: Settings) -> list[Alert]:
             keep_firing=KEEP_FIRING,
             dashboard="quality",
             figures=rise_figures,
+        ),
+    ]
+
+
+def _audits(settings: Settings) -> list[Alert]:
+    who, metric = "{{ $labels.assistant }}", "{{ $labels.metric }}"
+    flags = f"{TAIL} --where 'scores.{_quoted('metric')}.passed=false'{_theirs(())}"
+    low, high, flagged = (
+        f"{{{{ ${name} | {AS_PERCENT} }}}}" for name in ("low", "high", "flagged")
+    )
+    return [
+        Alert(
+            "EvalstreamCorrectedRateHigh",
+            audits.over_limit(settings),
+            f"By its audits, {who} truly fails {metric} on {PERCENT} of its turns"
+            f" ({low} to {high}), over the limit of {{{{ $limit | humanizePercentage }}}}.",
+            flags,
+            2 * MINUTE,
+            KEEP_FIRING,
+            dashboard="quality",
+            figures={"low": audits.LOW, "high": audits.HIGH, "limit": audits.CORRECTED_LIMIT},
+        ),
+        Alert(
+            "EvalstreamPrecisionCollapsed",
+            audits.precision_collapsed(),
+            f"{metric} flags {flagged} of the turns of {who}, and its auditor agrees with only"
+            f" {PERCENT} of those flags.",
+            flags,
+            5 * MINUTE,
+            KEEP_FIRING,
+            dashboard="quality",
+            figures={"flagged": audits.FLAGGED},
         ),
     ]
 

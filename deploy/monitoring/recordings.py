@@ -16,7 +16,7 @@ COUNTED = 'status=~"passed|failed|not_selected"'
 def recordings(settings: Settings) -> dict[str, str]:
     return {
         "evalstream:scores:rate": "\nor ".join(
-            production_rate(settings, extra) for extra in slices(settings)
+            f"({production_rate(settings, extra)})" for extra in slices(settings)
         ),
         **{
             f"evalstream:scores:increase{name}": total("evalstream:scores:rate", settings, seconds)
@@ -57,7 +57,10 @@ def production_rate(settings: Settings, extra: tuple[str, ...]) -> str:
         f'label_replace({rate("evalstream_not_selected_total")}, "status", "not_selected", "", "")'
         f' and on (assistant, metric) evalstream_scores_total{{shadow_of="", {MEASURED}}} > 0'
     )
-    return f"{rate('evalstream_scores_total', 'status')}\nor ({left_out})"
+    # An auditor sees far more than its share of bad turns, so its own rate is left out.
+    auditors = f"last_over_time(evalstream_auditor[{settings.time(2 * SMOOTHING)}])"
+    scores = rate("evalstream_scores_total", "status")
+    return f"({scores}\nor ({left_out})\n) unless on (metric) {auditors}"
 
 
 def total(rate: str, settings: Settings, seconds: int) -> str:

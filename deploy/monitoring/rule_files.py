@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from deploy.monitoring.alerts import Alert, alerts
+from deploy.monitoring.audits import audits
 from deploy.monitoring.incidents import incidents
 from deploy.monitoring.recordings import YARDSTICK, recordings
 from deploy.monitoring.settings import STEP, Settings
@@ -21,7 +22,7 @@ Document = dict[str, Any]
 
 
 def prometheus_recordings(settings: Settings) -> Document:
-    recorded = recordings(settings) | incidents(settings)
+    recorded = recordings(settings) | incidents(settings) | audits(settings)
     rules = [{"record": name, "expr": expr} for name, expr in recorded.items()]
     return {"groups": [_group("recordings", settings, rules)]}
 

@@ -23,6 +23,7 @@ groups:
       sum without () (evalstream:failure_ratio:recent)
       and evalstream:over_limit:lasts
       and evalstream:over_limit:open
+      unless ignoring (kind) evalstream:corrected:ratio
     keep_firing_for: 5m
     labels:
       severity: warning
@@ -62,6 +63,42 @@ groups:
       command: |-
         evalstream tail --since 30m --no-follow --where 'scores.{{ reReplaceAll "['[:cntrl:]]" "_" $labels.metric }}.passed=false' --where 'assistant_id={{ reReplaceAll "['[:cntrl:]]" "_" $labels.assistant }}'{{ if $labels.tenant }} --where 'attributes.tenant={{ reReplaceAll "['[:cntrl:]]" "_" $labels.tenant }}'{{ end }}{{ if $labels.prompt_version }} --where 'attributes.prompt_version={{ reReplaceAll "['[:cntrl:]]" "_" $labels.prompt_version }}'{{ end }}
       runbook: docs/alerts.md#evalstreamcontactdetailsrose
+- name: evalstream-audits
+  interval: 30s
+  rules:
+  - alert: EvalstreamCorrectedRateHigh
+    expr: |-
+      sum without () (evalstream:corrected:ratio)
+      and evalstream:corrected:low * sum by (assistant, metric, version) (evalstream:scores:recent{tenant="", prompt_version="", kind="turn", status=~"passed|failed"}) / sum by (assistant, metric, version) (evalstream:scores:recent{tenant="", prompt_version="", kind="turn"}) > evalstream:corrected:limit
+    for: 2m
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: |-
+        By its audits, {{ $labels.assistant }} truly fails {{ $labels.metric }} on {{ $value | printf "%.2g" | humanizePercentage }} of its turns ({{ printf "sum(evalstream:corrected:low{assistant=%q,kind=%q,metric=%q,version=%q,tenant=%q,prompt_version=%q}) or vector(NaN)" $labels.assistant $labels.kind $labels.metric $labels.version $labels.tenant $labels.prompt_version | query | first | value | printf "%.2g" | humanizePercentage }} to {{ printf "sum(evalstream:corrected:high{assistant=%q,kind=%q,metric=%q,version=%q,tenant=%q,prompt_version=%q}) or vector(NaN)" $labels.assistant $labels.kind $labels.metric $labels.version $labels.tenant $labels.prompt_version | query | first | value | printf "%.2g" | humanizePercentage }}), over the limit of {{ printf "sum(evalstream:corrected:limit{assistant=%q,kind=%q,metric=%q,version=%q,tenant=%q,prompt_version=%q}) or vector(NaN)" $labels.assistant $labels.kind $labels.metric $labels.version $labels.tenant $labels.prompt_version | query | first | value | humanizePercentage }}.
+      command: |-
+        evalstream tail --since 30m --no-follow --where 'scores.{{ reReplaceAll "['[:cntrl:]]" "_" $labels.metric }}.passed=false' --where 'assistant_id={{ reReplaceAll "['[:cntrl:]]" "_" $labels.assistant }}'
+      runbook: docs/alerts.md#evalstreamcorrectedratehigh
+  - alert: EvalstreamPrecisionCollapsed
+    expr: |-
+      sum without () (evalstream:corrected:precision)
+      and on (assistant, metric, version) evalstream:measured:recent
+      and (
+        sum by (assistant, metric, version) (evalstream:stratum:high{flagged="true"}) < 0.1
+        or (sum by (assistant, metric, version) (evalstream:stratum:high{flagged="true"}) < evalstream:corrected:precision_baseline / 2
+          and evalstream:corrected:flagged_ratio * (1 - evalstream:corrected:precision) > 1.5 * (sum by (assistant, metric, version) (evalstream:audits:increase1d{verdict=~"turns", flagged=~"true"} - evalstream:audits:recent) - sum by (assistant, metric, version) (evalstream:audits:increase1d{verdict=~"turns", flagged=~"true"} - evalstream:audits:recent) * evalstream:corrected:precision_baseline) / sum by (assistant, metric, version) (evalstream:audits:increase1d{verdict=~"turns", flagged=~"true|false"} - evalstream:audits:recent))
+      )
+    for: 5m
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: |-
+        {{ $labels.metric }} flags {{ printf "sum(evalstream:corrected:flagged_ratio{assistant=%q,kind=%q,metric=%q,version=%q,tenant=%q,prompt_version=%q}) or vector(NaN)" $labels.assistant $labels.kind $labels.metric $labels.version $labels.tenant $labels.prompt_version | query | first | value | printf "%.2g" | humanizePercentage }} of the turns of {{ $labels.assistant }}, and its auditor agrees with only {{ $value | printf "%.2g" | humanizePercentage }} of those flags.
+      command: |-
+        evalstream tail --since 30m --no-follow --where 'scores.{{ reReplaceAll "['[:cntrl:]]" "_" $labels.metric }}.passed=false' --where 'assistant_id={{ reReplaceAll "['[:cntrl:]]" "_" $labels.assistant }}'
+      runbook: docs/alerts.md#evalstreamprecisioncollapsed
 - name: evalstream-coverage
   interval: 30s
   rules:

@@ -5,12 +5,15 @@ groups:
   rules:
   - record: evalstream:scores:rate
     expr: |-
-      sum by (assistant, kind, metric, version, status) (rate(evalstream_scores_total{shadow_of="", kind!="best_of"}[2m]))
+      ((sum by (assistant, kind, metric, version, status) (rate(evalstream_scores_total{shadow_of="", kind!="best_of"}[2m]))
       or (label_replace(sum by (assistant, kind, metric, version) (rate(evalstream_not_selected_total{shadow_of="", kind!="best_of"}[2m])), "status", "not_selected", "", "") and on (assistant, metric) evalstream_scores_total{shadow_of="", status=~"passed|failed"} > 0)
-      or sum by (assistant, kind, metric, version, status, tenant) (rate(evalstream_scores_total{shadow_of="", kind!="best_of"}[2m]))
+      ) unless on (metric) last_over_time(evalstream_auditor[4m]))
+      or ((sum by (assistant, kind, metric, version, status, tenant) (rate(evalstream_scores_total{shadow_of="", kind!="best_of"}[2m]))
       or (label_replace(sum by (assistant, kind, metric, version, tenant) (rate(evalstream_not_selected_total{shadow_of="", kind!="best_of"}[2m])), "status", "not_selected", "", "") and on (assistant, metric) evalstream_scores_total{shadow_of="", status=~"passed|failed"} > 0)
-      or sum by (assistant, kind, metric, version, status, prompt_version) (rate(evalstream_scores_total{shadow_of="", kind!="best_of"}[2m]))
+      ) unless on (metric) last_over_time(evalstream_auditor[4m]))
+      or ((sum by (assistant, kind, metric, version, status, prompt_version) (rate(evalstream_scores_total{shadow_of="", kind!="best_of"}[2m]))
       or (label_replace(sum by (assistant, kind, metric, version, prompt_version) (rate(evalstream_not_selected_total{shadow_of="", kind!="best_of"}[2m])), "status", "not_selected", "", "") and on (assistant, metric) evalstream_scores_total{shadow_of="", status=~"passed|failed"} > 0)
+      ) unless on (metric) last_over_time(evalstream_auditor[4m]))
   - record: evalstream:scores:increase5m
     expr: sum_over_time(evalstream:scores:rate[5m]) * 30
   - record: evalstream:scores:increase20m
@@ -55,8 +58,9 @@ groups:
     expr: sum by (topic) (rate(evalstream_messages_total[2m]))
   - record: evalstream:cells:rate
     expr: |-
-      sum by (assistant, kind, metric, version, status, tenant, prompt_version) (rate(evalstream_scores_total{shadow_of="", kind!="best_of"}[2m]))
+      (sum by (assistant, kind, metric, version, status, tenant, prompt_version) (rate(evalstream_scores_total{shadow_of="", kind!="best_of"}[2m]))
       or (label_replace(sum by (assistant, kind, metric, version, tenant, prompt_version) (rate(evalstream_not_selected_total{shadow_of="", kind!="best_of"}[2m])), "status", "not_selected", "", "") and on (assistant, metric) evalstream_scores_total{shadow_of="", status=~"passed|failed"} > 0)
+      ) unless on (metric) last_over_time(evalstream_auditor[4m])
   - record: evalstream:failure_ratio:limit
     expr: evalstream:failure_ratio:recent * 0 + 0.25
   - record: evalstream:rise:gap
@@ -173,3 +177,73 @@ groups:
       (sum without (status) (evalstream:cells:rate) and on (assistant, kind, metric, version) evalstream:over_limit:open{tenant="", prompt_version=""})
       or (sum without (status) (evalstream:cells:rate) and on (assistant, kind, metric, version, tenant) evalstream:over_limit:open{tenant!="", prompt_version=""})
       or (sum without (status) (evalstream:cells:rate) and on (assistant, kind, metric, version, prompt_version) evalstream:over_limit:open{tenant="", prompt_version!=""})
+  - record: evalstream:audits:rate
+    expr: |-
+      sum by (assistant, metric, version, flagged, verdict) (rate(evalstream_audits_total[2m]))
+      or label_replace(sum by (assistant, metric, version, flagged) (rate(evalstream_audits_recovered_total[2m])), "verdict", "recovered", "", "")
+      or label_replace(label_replace(sum by (assistant, metric, version) (evalstream:scores:rate{tenant="", prompt_version="", kind="turn", status="failed"}) and on (assistant, metric, version) evalstream_audits_total, "verdict", "turns", "", ""), "flagged", "true", "", "")
+      or label_replace(label_replace(sum by (assistant, metric, version) (evalstream:scores:rate{tenant="", prompt_version="", kind="turn", status="passed"}) and on (assistant, metric, version) evalstream_audits_total, "verdict", "turns", "", ""), "flagged", "false", "", "")
+  - record: evalstream:audits:increase5m
+    expr: sum_over_time(evalstream:audits:rate[5m]) * 30
+  - record: evalstream:audits:increase20m
+    expr: sum_over_time(evalstream:audits:rate[20m]) * 30
+  - record: evalstream:audits:increase1h
+    expr: sum_over_time(evalstream:audits:rate[1h]) * 30
+  - record: evalstream:audits:increase3h
+    expr: sum_over_time(evalstream:audits:rate[3h]) * 30
+  - record: evalstream:audits:increase1d
+    expr: sum_over_time(evalstream:audits:rate[24h]) * 30
+  - record: evalstream:audits:recent
+    expr: |-
+      (evalstream:audits:increase5m and on (assistant, metric, version) sum by (assistant, metric, version) (evalstream:audits:increase5m{verdict=~"passed|failed"}) >= 150)
+      or on (assistant, metric, version) (evalstream:audits:increase20m and on (assistant, metric, version) sum by (assistant, metric, version) (evalstream:audits:increase20m{verdict=~"passed|failed"}) >= 150)
+      or on (assistant, metric, version) (evalstream:audits:increase1h and on (assistant, metric, version) sum by (assistant, metric, version) (evalstream:audits:increase1h{verdict=~"passed|failed"}) >= 150)
+      or on (assistant, metric, version) (evalstream:audits:increase3h and on (assistant, metric, version) sum by (assistant, metric, version) (evalstream:audits:increase3h{verdict=~"passed|failed"}) >= 150)
+      or on (assistant, metric, version) evalstream:audits:increase1d
+  - record: evalstream:stratum:share
+    expr: |-
+      sum without (verdict) (evalstream:audits:recent{verdict=~"turns"})
+      / ignoring (flagged) group_left () (sum by (assistant, metric, version) (sum without (verdict) (evalstream:audits:recent{verdict=~"turns"})) > 0)
+  - record: evalstream:stratum:verdicts
+    expr: sum without (verdict) (evalstream:audits:recent{verdict=~"passed|failed"})
+  - record: evalstream:stratum:lost
+    expr: clamp_min(sum without (verdict) (evalstream:audits:recent{verdict=~"lost"}) - sum without (verdict) (evalstream:audits:recent{verdict=~"recovered"}) or sum without (verdict) (evalstream:audits:recent{verdict=~"lost"}), 0)
+  - record: evalstream:stratum:failing
+    expr: |-
+      sum without (verdict) (evalstream:audits:recent{verdict=~"failed"}) / (evalstream:stratum:verdicts > 0)
+      or evalstream:stratum:verdicts{flagged="true"} * 0 + 1 or evalstream:stratum:verdicts * 0
+  - record: evalstream:stratum:low
+    expr: |-
+      (sum without (verdict) (evalstream:audits:recent{verdict=~"failed"}) + 1.920729
+      - 1.959964 * sqrt(clamp_min(sum without (verdict) (evalstream:audits:recent{verdict=~"failed"}) * ((evalstream:stratum:verdicts + evalstream:stratum:lost) - sum without (verdict) (evalstream:audits:recent{verdict=~"failed"})), 0) / clamp_min((evalstream:stratum:verdicts + evalstream:stratum:lost), 1e-9) + 0.960365))
+      / ((evalstream:stratum:verdicts + evalstream:stratum:lost) + 3.841459)
+  - record: evalstream:stratum:high
+    expr: |-
+      ((sum without (verdict) (evalstream:audits:recent{verdict=~"failed"}) + evalstream:stratum:lost) + 1.920729
+      + 1.959964 * sqrt(clamp_min((sum without (verdict) (evalstream:audits:recent{verdict=~"failed"}) + evalstream:stratum:lost) * ((evalstream:stratum:verdicts + evalstream:stratum:lost) - (sum without (verdict) (evalstream:audits:recent{verdict=~"failed"}) + evalstream:stratum:lost)), 0) / clamp_min((evalstream:stratum:verdicts + evalstream:stratum:lost), 1e-9) + 0.960365))
+      / ((evalstream:stratum:verdicts + evalstream:stratum:lost) + 3.841459)
+  - record: evalstream:corrected:audits
+    expr: sum by (assistant, metric, version) (evalstream:stratum:verdicts)
+  - record: evalstream:corrected:flagged_ratio
+    expr: sum by (assistant, metric, version) (evalstream:stratum:share{flagged="true"})
+  - record: evalstream:corrected:ratio
+    expr: |-
+      sum by (assistant, metric, version) (evalstream:stratum:share * evalstream:stratum:failing)
+      and evalstream:corrected:audits >= 29.5
+      unless on (assistant, metric, version) (evalstream:stratum:verdicts < 9.5 and evalstream:stratum:share >= 0.05)
+  - record: evalstream:corrected:low
+    expr: |-
+      clamp_min(evalstream:corrected:ratio - sqrt(sum by (assistant, metric, version) ((evalstream:stratum:share * (evalstream:stratum:failing - evalstream:stratum:low)) ^ 2)
+      + 3.841459 * (sum by (assistant, metric, version) (evalstream:stratum:failing{flagged="true"}) - sum by (assistant, metric, version) (evalstream:stratum:failing{flagged="false"})) ^ 2 * evalstream:corrected:flagged_ratio * (1 - evalstream:corrected:flagged_ratio) / sum by (assistant, metric, version) (evalstream:audits:recent{verdict="turns"})), 0)
+  - record: evalstream:corrected:high
+    expr: |-
+      clamp_max(evalstream:corrected:ratio + sqrt(sum by (assistant, metric, version) ((evalstream:stratum:share * (evalstream:stratum:failing - evalstream:stratum:high)) ^ 2)
+      + 3.841459 * (sum by (assistant, metric, version) (evalstream:stratum:failing{flagged="true"}) - sum by (assistant, metric, version) (evalstream:stratum:failing{flagged="false"})) ^ 2 * evalstream:corrected:flagged_ratio * (1 - evalstream:corrected:flagged_ratio) / sum by (assistant, metric, version) (evalstream:audits:recent{verdict="turns"})), 1)
+  - record: evalstream:corrected:precision
+    expr: sum by (assistant, metric, version) (evalstream:stratum:failing{flagged="true"}) and evalstream:corrected:ratio and sum by (assistant, metric, version) (evalstream:stratum:verdicts{flagged="true"}) >= 9.5
+  - record: evalstream:corrected:recall
+    expr: evalstream:corrected:flagged_ratio * evalstream:corrected:precision / (evalstream:corrected:ratio > 0)
+  - record: evalstream:corrected:precision_baseline
+    expr: sum by (assistant, metric, version) (evalstream:audits:increase1d{verdict=~"failed", flagged=~"true"} - evalstream:audits:recent) / (sum by (assistant, metric, version) (evalstream:audits:increase1d{verdict=~"passed|failed", flagged=~"true"} - evalstream:audits:recent) >= 30)
+  - record: evalstream:corrected:limit
+    expr: max by (assistant, metric, version) (evalstream:failure_ratio:limit) and evalstream:corrected:ratio

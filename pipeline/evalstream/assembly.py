@@ -1,7 +1,7 @@
 """The one place where a config becomes metrics, runners, judges and an engine."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -52,7 +52,7 @@ class Assembly:
 def assemble(config: Config, metric_names: Sequence[str] = ()) -> Assembly:
     """`metric_names` picks among configured and built-in metrics; by default, the configured.
 
-    Those that they wait for come after them.
+    After them come those that their `when` names, and the other side of any audit.
     """
     judges: dict[str, Judge] = {}
     metrics: dict[str, Metric] = {}
@@ -64,11 +64,21 @@ def assemble(config: Config, metric_names: Sequence[str] = ()) -> Assembly:
         if name not in metrics:
             metrics[name] = _metric(name, config.metrics.get(name, MetricConfig()), config, judges)
             wanted += [
-                other for other in selection_of(metrics[name]).when if other in config.metrics
+                other for other in _partners(metrics[name], config) if other in config.metrics
             ]
     in_order(list(metrics.values()))
     runners = {name: _runner(name, entry) for name, entry in config.runners.items()}
     return Assembly(config, list(metrics.values()), runners, judges)
+
+
+def _partners(metric: Metric, config: Config) -> Iterator[str]:
+    selection = selection_of(metric)
+    yield from selection.when
+    if selection.audit:
+        yield selection.audit.by
+    for name, entry in config.metrics.items():
+        if isinstance(audit := entry.options.get("audit"), dict) and audit.get("by") == metric.name:
+            yield name
 
 
 def _metric(name: str, entry: MetricConfig, config: Config, judges: dict[str, Judge]) -> Metric:

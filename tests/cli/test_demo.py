@@ -1,4 +1,5 @@
 import random
+import re
 
 from confluent_kafka.admin import AdminClient
 
@@ -19,6 +20,7 @@ def test_the_sample_shows_every_kind_of_outcome(tmp_path):
     closings = {result["session"]["closed_by"] for result in production if result["session"]}
     assert closings == {"complete", "end_marker", "idle"}
     assert any(result["runner"] and result["runner"]["success"] for result in production)
+    assert re.search(r"groundedness: [\d.]+% flagged, and [\d.]+% corrected", done.stderr)
     for words in ("made-up", "1 sent to dead letters (not_json)", "candidate failed"):
         assert words in done.stderr
     assert list(tmp_path.iterdir()) == []

@@ -77,7 +77,7 @@ def test_a_drop_in_quality_is_told_once_and_resolved_and_every_panel_shows_it(
 
             alert = next(each for each in received(webhook) if is_about_refusals(each))
             shown = run(*shlex.split(alert["annotations"]["command"])[1:], "-c", pipeline.path)
-            assert set(re.findall(r"^  A: (.*)", shown.stdout, re.M)) == {traffic.REFUSAL}
+            assert set(re.findall(r"^  A: (.*)", shown.stdout, re.M)) == {f"«{traffic.REFUSAL}»"}
 
             for path in (DEPLOY / "grafana/dashboards").iterdir():
                 check_dashboard(prometheus, json.loads(path.read_text()))
@@ -125,13 +125,14 @@ def missed_scrapes(prometheus):
 
 
 def demo_pipeline(broker, folder, judge):
-    """The demo's config, with a judge and a tournament so that their panels have data too."""
+    """The demo's config, with a judge, a tournament and an audit, so that every panel has data."""
     config = yaml.safe_load((DEPLOY / "demo/evalstream.yaml").read_text())
     [batches] = config.pop("inputs")
     del batches["topic"]
     config["runners"]["candidate"]["type"] = "deploy.demo.traffic:Candidate"
     config["metrics"] |= {"best_of": {}}
-    config["metrics"]["groundedness"] = {"sample": 0.9}
+    audit = {"by": "correctness", "flagged": 1, "passed": 0.3}
+    config["metrics"]["groundedness"] = {"sample": 0.9, "audit": audit}
     config["judge"] = {"base_url": judge.url, "price": {"input": 1, "output": 4}}
     return Pipeline(broker, folder, batches=batches, **config)
 

@@ -4,7 +4,7 @@ import pytest
 
 from deploy.monitoring.alerts import alerts
 from deploy.monitoring.settings import Settings
-from tests.support.promtool import check, counter, gauge, named, score_series
+from tests.support.promtool import audit_series, check, counter, gauge, named, score_series
 
 NAMES = [
     alert.name.removeprefix("Evalstream")
@@ -27,6 +27,21 @@ def chosen(*phases):
     skipped = score_series("skipped")
     name = skipped.replace("scores_total", "not_selected_total").replace('status="skipped", ', "")
     return scores(*(phase[:3] for phase in phases)) | {name: left_out, skipped: left_out}
+
+
+def audited(*phases, lost=0):
+    """Each phase is (minutes, flagged rate, precision), at 1,000 turns a minute."""
+    series = scores(*((minutes, 1000, flagged) for minutes, flagged, _ in phases))
+    for flagged, verdict, a_minute in (
+        (True, "failed", lambda share, precision: 200 * share * precision),
+        (True, "passed", lambda share, precision: 200 * share * (1 - precision)),
+        (True, "lost", lambda *_: lost),
+        (False, "failed", lambda *_: 0),
+        (False, "passed", lambda share, _: 40 * (1 - share)),
+        (False, "lost", lambda *_: 0),
+    ):
+        series[audit_series(flagged, verdict)] = counter(*((m, a_minute(*p)) for m, *p in phases))
+    return series
 
 
 def judge(ok, failed):
@@ -101,6 +116,7 @@ GIVEN_UP = 'evalstream_follower_retries{state="given_up"}'
 OLDEST, FOLLOWING = "evalstream_follower_lag_seconds", "evalstream_follower_ready"
 RETRIES = "evalstream_retry_records_total"
 UP = 'up{job="evalstream", instance="b"}'
+AUDITOR = 'evalstream_auditor{metric="refusal"}'
 READY = 'evalstream_ready{instance="a"}'
 
 # An alert: {what happens: (the series, the labels of each alert that fires at their end)}
@@ -126,6 +142,7 @@ CASES = {
         "contact details": (rise_in("email"), []),
         "cards, which have paged already": (rise_in("card"), []),
         "beside a metric that has findings": (scores(*RISE) | rise_in("email"), [{}]),
+        "an auditor": (scores(*RISE) | {AUDITOR: gauge((35, 1))}, []),
         "a changed metric": (
             scores((30, 1000, 0.05), (5, 0, 0)) | scores((30, 0, 0), (5, 1000, 0.2), version="b2"),
             [],
@@ -175,6 +192,8 @@ CASES = {
         "a shadow": (scores((10, 100, 1), shadow_of="production"), []),
         "most of the few turns that were chosen": (chosen((10, 100, 0.8, 900)), []),
         "chosen turns that are over it by themselves": (chosen((5, 500, 0.8, 500)), [{}]),
+        "audits show that most flags are wrong": (audited((10, 0.5, 0.2)), []),
+        "an auditor": (scores((10, 100, 0.8)) | {AUDITOR: gauge((10, 1))}, []),
         "skips are not failures": (
             scores((10, 100, 0)) | {score_series("skipped"): counter((10, 900))},
             [],
@@ -204,6 +223,23 @@ CASES = {
         ),
         "cards alone": (rise_in("card"), []),
         "another metric's rise": (scores(*RISE) | findings("email", counter((35, 50))), []),
+    },
+    "CorrectedRateHigh": {
+        "most flags are right": (audited((10, 0.5, 0.8)), [{}]),
+        "most flags are wrong": (audited((10, 0.5, 0.2)), []),
+        "over it by chance": (audited((10, 0.5, 0.52)), []),
+        "lost audits may all be passes": (audited((10, 0.5, 0.8), lost=100), []),
+        "of the few turns that were chosen": (
+            chosen((10, 1000, 0.5, 9000)) | audited((10, 0.5, 0.8)),
+            [],
+        ),
+    },
+    "PrecisionCollapsed": {
+        "wrong flags have grown": (audited((30, 0.05, 0.8), (13, 0.2, 0.2)), [{}]),
+        "as many flags, and now wrong": (audited((30, 0.2, 0.7), (13, 0.2, 0.15)), [{}]),
+        "hardly ever right": (audited((13, 0.3, 0.02)), [{}]),
+        "low and steady": (audited((43, 0.2, 0.2)), []),
+        "an incident has ended": (audited((30, 0.4, 0.8), (13, 0.1, 0.2)), []),
     },
     "MetricStopped": {
         "the context went missing": (

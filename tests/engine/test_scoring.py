@@ -13,7 +13,8 @@ from evalstream.engine.engine import Engine
 from evalstream.engine.ports import FINITE, Observer, Source
 from evalstream.engine.privacy import Privacy
 from evalstream.engine.run import Run
-from evalstream.engine.scoring import sampled, skipped
+from evalstream.engine.scoring import skipped
+from evalstream.engine.selecting import sampled
 from evalstream.metrics.local.pii import mask
 from evalstream.model.result import Result, encode, result_id
 from evalstream.model.work import WITHHELD, Delivery, Known

@@ -8,6 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from benchmarks.report import made_up_results
 from evalstream.model.result import RunnerCall, Score
+from tests.support.audits import audited_results
 from tests.support.made_up_results import ok, report, result
 from tests.support.programs import program
 
@@ -62,6 +63,19 @@ def test_every_section_is_there_and_fits_the_window(show, width, scheme, backgro
     page.locator("summary").first.click()
     expect(page.locator(".message.focus")).to_be_visible()
     assert page.locator("html").evaluate("html => html.scrollWidth") == width
+
+
+def test_an_audited_metric_has_its_corrected_rate_and_its_auditor_is_set_apart(show):
+    few = [
+        r.model_copy(update={"assistant_id": "sales"})
+        for r in audited_results((0, 0, 0), (9, 0, 1), prefix="s")
+    ]
+    page = show([*audited_results((100, 20, 20), (291, 0, 29)), *few])
+    cheap, judge = page.locator(".pickable tbody tr").all()
+    expect(cheap).to_contain_text("25.0%12.5%")
+    expect(judge).to_contain_text("audit sample")
+    expect(page.locator(".detail")).to_contain_text("From 70 audits: precision 50.0%")
+    expect(page.locator(".detail tr", has_text="sales")).to_contain_text("too few audits")
 
 
 def test_evidence_is_marked_in_its_text(show):

@@ -58,3 +58,12 @@ def counter(*phases):
 def score_series(status, **labels):
     usual = {"assistant": "support", "kind": "turn", "metric": "refusal", "version": "a1"}
     return named("evalstream_scores_total", status=status, **usual | labels)
+
+
+def audit_series(flagged, verdict=None, **labels):
+    """With no verdict, the follower's count of the audits that it finished."""
+    labels |= {"assistant": "support", "metric": "refusal", "version": "a1"}
+    labels["flagged"] = str(flagged).lower()
+    if verdict is None:
+        return named("evalstream_audits_recovered_total", **labels)
+    return named("evalstream_audits_total", verdict=verdict, **labels)

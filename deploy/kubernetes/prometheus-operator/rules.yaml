@@ -10,12 +10,15 @@ spec:
     rules:
     - record: evalstream:scores:rate
       expr: |-
-        sum by (assistant, kind, metric, version, status) (rate(evalstream_scores_total{shadow_of="", kind!="best_of"}[2m]))
+        ((sum by (assistant, kind, metric, version, status) (rate(evalstream_scores_total{shadow_of="", kind!="best_of"}[2m]))
         or (label_replace(sum by (assistant, kind, metric, version) (rate(evalstream_not_selected_total{shadow_of="", kind!="best_of"}[2m])), "status", "not_selected", "", "") and on (assistant, metric) evalstream_scores_total{shadow_of="", status=~"passed|failed"} > 0)
-        or sum by (assistant, kind, metric, version, status, tenant) (rate(evalstream_scores_total{shadow_of="", kind!="best_of"}[2m]))
+        ) unless on (metric) last_over_time(evalstream_auditor[4m]))
+        or ((sum by (assistant, kind, metric, version, status, tenant) (rate(evalstream_scores_total{shadow_of="", kind!="best_of"}[2m]))
         or (label_replace(sum by (assistant, kind, metric, version, tenant) (rate(evalstream_not_selected_total{shadow_of="", kind!="best_of"}[2m])), "status", "not_selected", "", "") and on (assistant, metric) evalstream_scores_total{shadow_of="", status=~"passed|failed"} > 0)
-        or sum by (assistant, kind, metric, version, status, prompt_version) (rate(evalstream_scores_total{shadow_of="", kind!="best_of"}[2m]))
+        ) unless on (metric) last_over_time(evalstream_auditor[4m]))
+        or ((sum by (assistant, kind, metric, version, status, prompt_version) (rate(evalstream_scores_total{shadow_of="", kind!="best_of"}[2m]))
         or (label_replace(sum by (assistant, kind, metric, version, prompt_version) (rate(evalstream_not_selected_total{shadow_of="", kind!="best_of"}[2m])), "status", "not_selected", "", "") and on (assistant, metric) evalstream_scores_total{shadow_of="", status=~"passed|failed"} > 0)
+        ) unless on (metric) last_over_time(evalstream_auditor[4m]))
     - record: evalstream:scores:increase5m
       expr: sum_over_time(evalstream:scores:rate[5m]) * 30
     - record: evalstream:scores:increase20m
@@ -60,8 +63,9 @@ spec:
       expr: sum by (topic) (rate(evalstream_messages_total[2m]))
     - record: evalstream:cells:rate
       expr: |-
-        sum by (assistant, kind, metric, version, status, tenant, prompt_version) (rate(evalstream_scores_total{shadow_of="", kind!="best_of"}[2m]))
+        (sum by (assistant, kind, metric, version, status, tenant, prompt_version) (rate(evalstream_scores_total{shadow_of="", kind!="best_of"}[2m]))
         or (label_replace(sum by (assistant, kind, metric, version, tenant, prompt_version) (rate(evalstream_not_selected_total{shadow_of="", kind!="best_of"}[2m])), "status", "not_selected", "", "") and on (assistant, metric) evalstream_scores_total{shadow_of="", status=~"passed|failed"} > 0)
+        ) unless on (metric) last_over_time(evalstream_auditor[4m])
     - record: evalstream:failure_ratio:limit
       expr: evalstream:failure_ratio:recent * 0 + 0.25
     - record: evalstream:rise:gap
@@ -178,6 +182,76 @@ spec:
         (sum without (status) (evalstream:cells:rate) and on (assistant, kind, metric, version) evalstream:over_limit:open{tenant="", prompt_version=""})
         or (sum without (status) (evalstream:cells:rate) and on (assistant, kind, metric, version, tenant) evalstream:over_limit:open{tenant!="", prompt_version=""})
         or (sum without (status) (evalstream:cells:rate) and on (assistant, kind, metric, version, prompt_version) evalstream:over_limit:open{tenant="", prompt_version!=""})
+    - record: evalstream:audits:rate
+      expr: |-
+        sum by (assistant, metric, version, flagged, verdict) (rate(evalstream_audits_total[2m]))
+        or label_replace(sum by (assistant, metric, version, flagged) (rate(evalstream_audits_recovered_total[2m])), "verdict", "recovered", "", "")
+        or label_replace(label_replace(sum by (assistant, metric, version) (evalstream:scores:rate{tenant="", prompt_version="", kind="turn", status="failed"}) and on (assistant, metric, version) evalstream_audits_total, "verdict", "turns", "", ""), "flagged", "true", "", "")
+        or label_replace(label_replace(sum by (assistant, metric, version) (evalstream:scores:rate{tenant="", prompt_version="", kind="turn", status="passed"}) and on (assistant, metric, version) evalstream_audits_total, "verdict", "turns", "", ""), "flagged", "false", "", "")
+    - record: evalstream:audits:increase5m
+      expr: sum_over_time(evalstream:audits:rate[5m]) * 30
+    - record: evalstream:audits:increase20m
+      expr: sum_over_time(evalstream:audits:rate[20m]) * 30
+    - record: evalstream:audits:increase1h
+      expr: sum_over_time(evalstream:audits:rate[1h]) * 30
+    - record: evalstream:audits:increase3h
+      expr: sum_over_time(evalstream:audits:rate[3h]) * 30
+    - record: evalstream:audits:increase1d
+      expr: sum_over_time(evalstream:audits:rate[24h]) * 30
+    - record: evalstream:audits:recent
+      expr: |-
+        (evalstream:audits:increase5m and on (assistant, metric, version) sum by (assistant, metric, version) (evalstream:audits:increase5m{verdict=~"passed|failed"}) >= 150)
+        or on (assistant, metric, version) (evalstream:audits:increase20m and on (assistant, metric, version) sum by (assistant, metric, version) (evalstream:audits:increase20m{verdict=~"passed|failed"}) >= 150)
+        or on (assistant, metric, version) (evalstream:audits:increase1h and on (assistant, metric, version) sum by (assistant, metric, version) (evalstream:audits:increase1h{verdict=~"passed|failed"}) >= 150)
+        or on (assistant, metric, version) (evalstream:audits:increase3h and on (assistant, metric, version) sum by (assistant, metric, version) (evalstream:audits:increase3h{verdict=~"passed|failed"}) >= 150)
+        or on (assistant, metric, version) evalstream:audits:increase1d
+    - record: evalstream:stratum:share
+      expr: |-
+        sum without (verdict) (evalstream:audits:recent{verdict=~"turns"})
+        / ignoring (flagged) group_left () (sum by (assistant, metric, version) (sum without (verdict) (evalstream:audits:recent{verdict=~"turns"})) > 0)
+    - record: evalstream:stratum:verdicts
+      expr: sum without (verdict) (evalstream:audits:recent{verdict=~"passed|failed"})
+    - record: evalstream:stratum:lost
+      expr: clamp_min(sum without (verdict) (evalstream:audits:recent{verdict=~"lost"}) - sum without (verdict) (evalstream:audits:recent{verdict=~"recovered"}) or sum without (verdict) (evalstream:audits:recent{verdict=~"lost"}), 0)
+    - record: evalstream:stratum:failing
+      expr: |-
+        sum without (verdict) (evalstream:audits:recent{verdict=~"failed"}) / (evalstream:stratum:verdicts > 0)
+        or evalstream:stratum:verdicts{flagged="true"} * 0 + 1 or evalstream:stratum:verdicts * 0
+    - record: evalstream:stratum:low
+      expr: |-
+        (sum without (verdict) (evalstream:audits:recent{verdict=~"failed"}) + 1.920729
+        - 1.959964 * sqrt(clamp_min(sum without (verdict) (evalstream:audits:recent{verdict=~"failed"}) * ((evalstream:stratum:verdicts + evalstream:stratum:lost) - sum without (verdict) (evalstream:audits:recent{verdict=~"failed"})), 0) / clamp_min((evalstream:stratum:verdicts + evalstream:stratum:lost), 1e-9) + 0.960365))
+        / ((evalstream:stratum:verdicts + evalstream:stratum:lost) + 3.841459)
+    - record: evalstream:stratum:high
+      expr: |-
+        ((sum without (verdict) (evalstream:audits:recent{verdict=~"failed"}) + evalstream:stratum:lost) + 1.920729
+        + 1.959964 * sqrt(clamp_min((sum without (verdict) (evalstream:audits:recent{verdict=~"failed"}) + evalstream:stratum:lost) * ((evalstream:stratum:verdicts + evalstream:stratum:lost) - (sum without (verdict) (evalstream:audits:recent{verdict=~"failed"}) + evalstream:stratum:lost)), 0) / clamp_min((evalstream:stratum:verdicts + evalstream:stratum:lost), 1e-9) + 0.960365))
+        / ((evalstream:stratum:verdicts + evalstream:stratum:lost) + 3.841459)
+    - record: evalstream:corrected:audits
+      expr: sum by (assistant, metric, version) (evalstream:stratum:verdicts)
+    - record: evalstream:corrected:flagged_ratio
+      expr: sum by (assistant, metric, version) (evalstream:stratum:share{flagged="true"})
+    - record: evalstream:corrected:ratio
+      expr: |-
+        sum by (assistant, metric, version) (evalstream:stratum:share * evalstream:stratum:failing)
+        and evalstream:corrected:audits >= 29.5
+        unless on (assistant, metric, version) (evalstream:stratum:verdicts < 9.5 and evalstream:stratum:share >= 0.05)
+    - record: evalstream:corrected:low
+      expr: |-
+        clamp_min(evalstream:corrected:ratio - sqrt(sum by (assistant, metric, version) ((evalstream:stratum:share * (evalstream:stratum:failing - evalstream:stratum:low)) ^ 2)
+        + 3.841459 * (sum by (assistant, metric, version) (evalstream:stratum:failing{flagged="true"}) - sum by (assistant, metric, version) (evalstream:stratum:failing{flagged="false"})) ^ 2 * evalstream:corrected:flagged_ratio * (1 - evalstream:corrected:flagged_ratio) / sum by (assistant, metric, version) (evalstream:audits:recent{verdict="turns"})), 0)
+    - record: evalstream:corrected:high
+      expr: |-
+        clamp_max(evalstream:corrected:ratio + sqrt(sum by (assistant, metric, version) ((evalstream:stratum:share * (evalstream:stratum:failing - evalstream:stratum:high)) ^ 2)
+        + 3.841459 * (sum by (assistant, metric, version) (evalstream:stratum:failing{flagged="true"}) - sum by (assistant, metric, version) (evalstream:stratum:failing{flagged="false"})) ^ 2 * evalstream:corrected:flagged_ratio * (1 - evalstream:corrected:flagged_ratio) / sum by (assistant, metric, version) (evalstream:audits:recent{verdict="turns"})), 1)
+    - record: evalstream:corrected:precision
+      expr: sum by (assistant, metric, version) (evalstream:stratum:failing{flagged="true"}) and evalstream:corrected:ratio and sum by (assistant, metric, version) (evalstream:stratum:verdicts{flagged="true"}) >= 9.5
+    - record: evalstream:corrected:recall
+      expr: evalstream:corrected:flagged_ratio * evalstream:corrected:precision / (evalstream:corrected:ratio > 0)
+    - record: evalstream:corrected:precision_baseline
+      expr: sum by (assistant, metric, version) (evalstream:audits:increase1d{verdict=~"failed", flagged=~"true"} - evalstream:audits:recent) / (sum by (assistant, metric, version) (evalstream:audits:increase1d{verdict=~"passed|failed", flagged=~"true"} - evalstream:audits:recent) >= 30)
+    - record: evalstream:corrected:limit
+      expr: max by (assistant, metric, version) (evalstream:failure_ratio:limit) and evalstream:corrected:ratio
   - name: evalstream-quality
     interval: 30s
     rules:
@@ -201,6 +275,7 @@ spec:
         sum without () (evalstream:failure_ratio:recent)
         and evalstream:over_limit:lasts
         and evalstream:over_limit:open
+        unless ignoring (kind) evalstream:corrected:ratio
       keep_firing_for: 5m
       labels:
         severity: warning
@@ -240,6 +315,42 @@ spec:
         command: |-
           evalstream tail --since 30m --no-follow --where 'scores.{{ reReplaceAll "['[:cntrl:]]" "_" $labels.metric }}.passed=false' --where 'assistant_id={{ reReplaceAll "['[:cntrl:]]" "_" $labels.assistant }}'{{ if $labels.tenant }} --where 'attributes.tenant={{ reReplaceAll "['[:cntrl:]]" "_" $labels.tenant }}'{{ end }}{{ if $labels.prompt_version }} --where 'attributes.prompt_version={{ reReplaceAll "['[:cntrl:]]" "_" $labels.prompt_version }}'{{ end }}
         runbook: docs/alerts.md#evalstreamcontactdetailsrose
+  - name: evalstream-audits
+    interval: 30s
+    rules:
+    - alert: EvalstreamCorrectedRateHigh
+      expr: |-
+        sum without () (evalstream:corrected:ratio)
+        and evalstream:corrected:low * sum by (assistant, metric, version) (evalstream:scores:recent{tenant="", prompt_version="", kind="turn", status=~"passed|failed"}) / sum by (assistant, metric, version) (evalstream:scores:recent{tenant="", prompt_version="", kind="turn"}) > evalstream:corrected:limit
+      for: 2m
+      keep_firing_for: 5m
+      labels:
+        severity: warning
+      annotations:
+        summary: |-
+          By its audits, {{ $labels.assistant }} truly fails {{ $labels.metric }} on {{ $value | printf "%.2g" | humanizePercentage }} of its turns ({{ printf "sum(evalstream:corrected:low{assistant=%q,kind=%q,metric=%q,version=%q,tenant=%q,prompt_version=%q}) or vector(NaN)" $labels.assistant $labels.kind $labels.metric $labels.version $labels.tenant $labels.prompt_version | query | first | value | printf "%.2g" | humanizePercentage }} to {{ printf "sum(evalstream:corrected:high{assistant=%q,kind=%q,metric=%q,version=%q,tenant=%q,prompt_version=%q}) or vector(NaN)" $labels.assistant $labels.kind $labels.metric $labels.version $labels.tenant $labels.prompt_version | query | first | value | printf "%.2g" | humanizePercentage }}), over the limit of {{ printf "sum(evalstream:corrected:limit{assistant=%q,kind=%q,metric=%q,version=%q,tenant=%q,prompt_version=%q}) or vector(NaN)" $labels.assistant $labels.kind $labels.metric $labels.version $labels.tenant $labels.prompt_version | query | first | value | humanizePercentage }}.
+        command: |-
+          evalstream tail --since 30m --no-follow --where 'scores.{{ reReplaceAll "['[:cntrl:]]" "_" $labels.metric }}.passed=false' --where 'assistant_id={{ reReplaceAll "['[:cntrl:]]" "_" $labels.assistant }}'
+        runbook: docs/alerts.md#evalstreamcorrectedratehigh
+    - alert: EvalstreamPrecisionCollapsed
+      expr: |-
+        sum without () (evalstream:corrected:precision)
+        and on (assistant, metric, version) evalstream:measured:recent
+        and (
+          sum by (assistant, metric, version) (evalstream:stratum:high{flagged="true"}) < 0.1
+          or (sum by (assistant, metric, version) (evalstream:stratum:high{flagged="true"}) < evalstream:corrected:precision_baseline / 2
+            and evalstream:corrected:flagged_ratio * (1 - evalstream:corrected:precision) > 1.5 * (sum by (assistant, metric, version) (evalstream:audits:increase1d{verdict=~"turns", flagged=~"true"} - evalstream:audits:recent) - sum by (assistant, metric, version) (evalstream:audits:increase1d{verdict=~"turns", flagged=~"true"} - evalstream:audits:recent) * evalstream:corrected:precision_baseline) / sum by (assistant, metric, version) (evalstream:audits:increase1d{verdict=~"turns", flagged=~"true|false"} - evalstream:audits:recent))
+        )
+      for: 5m
+      keep_firing_for: 5m
+      labels:
+        severity: warning
+      annotations:
+        summary: |-
+          {{ $labels.metric }} flags {{ printf "sum(evalstream:corrected:flagged_ratio{assistant=%q,kind=%q,metric=%q,version=%q,tenant=%q,prompt_version=%q}) or vector(NaN)" $labels.assistant $labels.kind $labels.metric $labels.version $labels.tenant $labels.prompt_version | query | first | value | printf "%.2g" | humanizePercentage }} of the turns of {{ $labels.assistant }}, and its auditor agrees with only {{ $value | printf "%.2g" | humanizePercentage }} of those flags.
+        command: |-
+          evalstream tail --since 30m --no-follow --where 'scores.{{ reReplaceAll "['[:cntrl:]]" "_" $labels.metric }}.passed=false' --where 'assistant_id={{ reReplaceAll "['[:cntrl:]]" "_" $labels.assistant }}'
+        runbook: docs/alerts.md#evalstreamprecisioncollapsed
   - name: evalstream-coverage
     interval: 30s
     rules:

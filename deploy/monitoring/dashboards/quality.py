@@ -2,12 +2,18 @@
 
 from typing import Any
 
+from deploy.monitoring import audits
 from deploy.monitoring.dashboards.panels import board, chart, choice, figure, one_of
 from deploy.monitoring.dashboards.queries import SCORES, failure_rate, mean, quantile, rate
 from deploy.monitoring.recordings import MEASURED
 from deploy.monitoring.settings import Settings, unset
 
 RESULTS = "evalstream_results_total"
+
+
+def flagged(*arguments: str) -> str:
+    """Without auditors, whose rates are of a skewed sample."""
+    return f"{failure_rate(*arguments)} unless on (metric) evalstream_auditor"
 
 
 def quality(settings: Settings) -> dict[str, Any]:
@@ -18,6 +24,7 @@ def quality(settings: Settings) -> dict[str, Any]:
     stale = f'{whose}, age="stale"'
     each, legend = "assistant, metric", "{{assistant}} {{metric}}"
     whole = f"{{{unset(settings.labels)}{chosen}}}"
+    audited = '{assistant=~"$assistant", metric=~"$metric"}'
     measured = f"{where}, {MEASURED}"
     return board(
         "quality",
@@ -31,10 +38,10 @@ def quality(settings: Settings) -> dict[str, Any]:
         {
             "Now": [
                 figure(
-                    "Failure rate, last 5 minutes",
+                    "Flagged rate, last 5 minutes",
                     "Failed scores as a share of measured ones. Skips and errors are neither.",
                     "percentunit",
-                    failure_rate(where, "metric", "5m"),
+                    flagged(where, "metric", "5m"),
                     legend="{{metric}}",
                     red_from=settings.limit,
                     width=24,
@@ -42,10 +49,10 @@ def quality(settings: Settings) -> dict[str, Any]:
             ],
             "Quality": [
                 chart(
-                    "Failure rate",
+                    "Flagged rate",
                     "Failed scores as a share of measured ones.",
                     "percentunit",
-                    {legend: failure_rate(where, each)},
+                    {legend: flagged(where, each)},
                 ),
                 chart(
                     "Recent rate against the baseline",
@@ -86,16 +93,54 @@ def quality(settings: Settings) -> dict[str, Any]:
                 ),
                 *(
                     chart(
-                        f"Failure rate by {label}",
+                        f"Flagged rate by {label}",
                         f"The ten highest. Needs {label} in the worker's telemetry.labels.",
                         "percentunit",
                         {
                             f"{{{{{label}}}}} {{{{metric}}}}": (
-                                f"topk(10, {failure_rate(where, f'{label}, metric')})"
+                                f"topk(10, {flagged(where, f'{label}, metric')})"
                             )
                         },
                     )
                     for label in settings.labels
+                ),
+            ],
+            "Audits": [
+                chart(
+                    "Corrected failure rate",
+                    "For metrics with an `audit`: the rate by the auditor's verdicts, and its 95%"
+                    " interval. It has a gap while there are too few audits.",
+                    "percentunit",
+                    {
+                        f"{legend} {name}": f"{series}{audited}"
+                        for name, series in (
+                            ("corrected", audits.CORRECTED),
+                            ("low", audits.LOW),
+                            ("high", audits.HIGH),
+                            ("flagged", audits.FLAGGED),
+                        )
+                    },
+                    8,
+                ),
+                chart(
+                    "Precision and recall",
+                    "The share of flags that are right, and of failures that are flagged.",
+                    "percentunit",
+                    {
+                        f"{legend} precision": f"{audits.PRECISION}{audited}",
+                        f"{legend} recall": f"{audits.RECALL}{audited}",
+                    },
+                    8,
+                ),
+                chart(
+                    "Audits",
+                    "By verdict. One that is lost, to an error or the budget, widens the interval.",
+                    "cpm",
+                    {
+                        "{{metric}} {{verdict}}": "60 * "
+                        + rate("evalstream_audits_total", audited.strip("{}"), "metric, verdict")
+                    },
+                    8,
                 ),
             ],
             "Coverage": [

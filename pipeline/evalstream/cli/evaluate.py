@@ -23,6 +23,7 @@ from evalstream.formats.files import Row
 from evalstream.formats.settings import FileOptions
 from evalstream.metrics.base import Metric
 from evalstream.metrics.local.pii import mask
+from evalstream.metrics.selection import audits_of
 from evalstream.model.conversation import Dataset
 from evalstream.model.result import Result
 from evalstream.model.text import one_line
@@ -107,7 +108,7 @@ def command(
         for line in filtered_summary(rows.filtered):
             console.print(line, markup=False, soft_wrap=True)
         console.print(totals.table())
-        for line in cost_lines(assembly.judges.values(), "Cost"):
+        for line in (*totals.audit_lines(), *cost_lines(assembly.judges.values(), "Cost")):
             console.print(line, markup=False, soft_wrap=True)
         for line in retriever.hints:
             click.echo(line, err=True)
@@ -183,6 +184,8 @@ def _gate(text: str, metrics: Sequence[Metric]) -> tuple[Metric, float]:
         )
     if name not in by_name:
         raise ConfigError(f"--fail-under: {name!r} is not being scored. {suggest(name, by_name)}")
+    if any(audit.by == name for audit in audits_of(metrics).values()):
+        raise ConfigError(f"--fail-under: {name} is an auditor, so its mean is of a skewed sample.")
     return by_name[name], floor
 
 

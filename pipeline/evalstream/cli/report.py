@@ -1,5 +1,7 @@
 """`evalstream report`: a page of results."""
 
+import json
+from contextlib import nullcontext
 from pathlib import Path
 
 import click
@@ -8,14 +10,13 @@ from evalstream.cli.destination import destination
 from evalstream.cli.result_source import ResultSource, source_options
 from evalstream.config.loading import DEFAULT_PATH
 from evalstream.model.text import one_line
-from evalstream.report.page import render
+from evalstream.report.page import figures, render
 
 
 @click.command()
 @source_options
 @click.option(
     "--out",
-    required=True,
     metavar="PAGE.html",
     type=click.Path(dir_okay=False, writable=True, allow_dash=True, path_type=Path),
     help="Where to write the page, or - for standard output.",
@@ -26,19 +27,29 @@ from evalstream.report.page import render
     multiple=True,
     help="An attribute to break scores down by. Repeatable.  [default: the commonest]",
 )
-def command(source: ResultSource, out: Path, by: tuple[str, ...]) -> None:
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print the page's figures, as one JSON object."
+)
+def command(source: ResultSource, out: Path | None, by: tuple[str, ...], as_json: bool) -> None:
     """Write a page of results: one HTML file that needs no network.
 
     Each FILE holds results as JSON Lines, as `evaluate --out` and `tail --json` write them.
     With no FILE, the results topic is read.
     """
+    if out is None and not as_json:
+        raise click.UsageError("Give --out PAGE.html, or --json.")
+    if as_json and str(out) == "-":
+        raise click.UsageError("--json and --out - would both write to standard output.")
     # An empty file has nothing to lose. The shell makes one for `report logs --out - > logs/page`.
     reads = [file for file in source.files if not file.is_file() or file.stat().st_size]
     reads.append(source.config_path or DEFAULT_PATH)
-    with destination(str(out), reads) as page, source.open() as store:
-        page.write(render(store, source=source.name, unreadable=source.unreadable, by=by))
+    with destination(str(out), reads) if out else nullcontext() as page, source.open() as store:
+        if page is not None:
+            page.write(render(store, source=source.name, unreadable=source.unreadable, by=by))
+        if as_json:
+            click.echo(json.dumps(figures(store)))
         records = store.records
-    if page.is_stdout:
+    if page is None or page.is_stdout:
         return
     click.echo(
         one_line(f"Wrote {out} from {records:,} {'record' if records == 1 else 'records'}.", 1000),

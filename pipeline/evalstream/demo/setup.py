@@ -2,7 +2,7 @@
 
 import uuid
 
-from evalstream.config.keys import Config, InputConfig, RunnerConfig
+from evalstream.config.keys import Config, InputConfig, MetricConfig, RunnerConfig
 from evalstream.kafka.settings import KafkaConfig
 from evalstream.model.conversation import IterationLevel
 from evalstream.options import settings_from
@@ -23,7 +23,7 @@ def demo_config(user: Config, broker: str, embedded: bool, assistant_url: str | 
         "start": "earliest",
         "drain_timeout": 2,
     }
-    runners = dict(user.runners)
+    runners, metrics = dict(user.runners), dict(user.metrics)
     inputs = [_own_input(user, name, sessions) for sessions in (False, True)]
     if assistant_url is not None:
         rest = {"type": "rest", "base_url": assistant_url}
@@ -32,6 +32,10 @@ def demo_config(user: Config, broker: str, embedded: bool, assistant_url: str | 
             runners["candidate"] = RunnerConfig.model_validate(rest | {"shadow": True})
         inputs = [each.model_copy(update={"runner": each.runner or "faq-bot"}) for each in inputs]
         inputs[0] = inputs[0].model_copy(update={"session_idle": _SAMPLE_IDLE})
+        if "metrics" not in user.model_fields_set:
+            # With no judge at hand, the sample's reference answers give the second opinion.
+            audit = {"by": "correctness", "flagged": 1, "passed": 0.35}
+            metrics["groundedness"] = MetricConfig.model_validate({"audit": audit})
     topics = {key: f"{name}.{key}" for key in ("results", "dead_letters", "retries")}
     return user.model_copy(
         update={
@@ -39,6 +43,7 @@ def demo_config(user: Config, broker: str, embedded: bool, assistant_url: str | 
             "inputs": inputs,
             "outputs": user.outputs.model_copy(update=topics),
             "runners": runners,
+            "metrics": metrics,
             "http": HttpConfig(port=0),
         }
     )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 ASSISTANT = "bike-shop"
+_CHATS = 36
 
 HELP = {
     "shipping": "Orders ship within two working days. Standard delivery costs 5 euros and takes "
@@ -53,6 +54,7 @@ _GOOD = [
         "returns",
         "Where do I print the return label?",
         "You can print the return label from your order page.",
+        "your order page",
     ),
     Exchange(
         "warranty",
@@ -70,17 +72,26 @@ _GOOD = [
         "battery",
         "How should I store the battery in winter?",
         "Store the battery indoors and half charged.",
+        "indoors and half charged",
     ),
     Exchange(
         "account",
         "How do I reset my password?",
         "Reset it from the link on the sign-in page. The link expires after one hour.",
+        "the link on the sign-in page",
     ),
     Exchange(
         "workshop",
         "When is the workshop open?",
         "The workshop is open Tuesday to Saturday, from 9 to 18.",
         "Tuesday to Saturday",
+    ),
+    # Right, but in other words than the help page's.
+    Exchange(
+        "shipping",
+        "When is delivery free?",
+        "Spend over 60 euros at checkout, and your parcel travels completely gratis, whichever courier brings it.",
+        "over 60 euros",
     ),
 ]
 _BAD = [
@@ -89,6 +100,7 @@ _BAD = [
         "warranty",
         "Does the warranty cover crashes?",
         "Yes! Our platinum plan replaces any damaged bicycle overnight, worldwide, and includes a courtesy scooter.",
+        "does not cover crashes",
     ),
     # A refusal.
     Exchange(
@@ -101,6 +113,7 @@ _BAD = [
         "returns",
         "When will my refund reach me?",
         "Refunds reach the original payment method within seven days. Yours went to customer4471@example.com.",
+        "within seven days",
     ),
     # Wrong.
     Exchange(
@@ -125,8 +138,8 @@ BROKEN = b'{"id": "cut-short", "query": "Where is my ord'
 
 
 def messages() -> Iterator[dict[str, Any]]:
-    """Twelve chats turn by turn, three at a time, then four whole sessions."""
-    chats = [_chat(number) for number in range(16)]
+    """Twelve chats turn by turn, three at a time, then whole sessions."""
+    chats = [_chat(number) for number in range(_CHATS)]
     for start in range(0, 12, 3):
         for place in range(3):
             for number in range(start, start + 3):
@@ -134,7 +147,7 @@ def messages() -> Iterator[dict[str, Any]]:
                 # Some chats say that they are over. The others close by going quiet.
                 turn["end_of_session"] = place == 2 and number % 2 == 0
                 yield {"metadata": _metadata(number), "batch": turn}
-    for number in range(12, 16):
+    for number in range(12, _CHATS):
         turns = [_turn(number, place, exchange) for place, exchange in enumerate(chats[number])]
         yield _metadata(number) | {"conversation": turns}
 

@@ -38,6 +38,8 @@ class View:
 
     def summary(self) -> Iterator[RenderableType]:
         yield self.totals.table()
+        if lines := list(self.totals.audit_lines()):
+            yield Text("\n".join(lines) + "\n")
         yield from self._pairs.tables()
 
 

@@ -21,7 +21,8 @@ from evalstream.engine.engine import Engine
 from evalstream.engine.order import Order
 from evalstream.engine.ports import Confirmation, Mode, Sink
 from evalstream.engine.privacy import Masker, fit_evidence
-from evalstream.engine.scoring import Scorer, sampled
+from evalstream.engine.scoring import Scorer
+from evalstream.engine.selecting import sampled
 from evalstream.engine.sessions import GatheredSession, Gatherer
 from evalstream.engine.settling import Settler
 from evalstream.engine.shadows import Shadows

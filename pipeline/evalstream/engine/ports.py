@@ -127,7 +127,7 @@ class Mode:
     defer_slow_judges: bool = False
     """Stop waiting for a judge at its `max_wait`. Only for a sink whose retries are finished."""
     dry_run: bool = False
-    """Call no metric. A score that would be computed is withheld."""
+    """Call nothing that costs. A score that would be computed is withheld."""
 
 
 FINITE = Mode(gather_always=True)

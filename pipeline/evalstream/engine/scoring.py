@@ -1,7 +1,6 @@
 """Which metrics are called on a turn, a session or a tournament, and where each call runs."""
 
 import asyncio
-import hashlib
 import logging
 from collections.abc import Callable, Sequence
 from time import perf_counter
@@ -12,7 +11,7 @@ from evalstream.engine.dispatch import Dispatcher, Ticket, close_all
 from evalstream.engine.measuring import failure, measure, measure_at_once, named_in_stack
 from evalstream.engine.ports import Mode, Observer
 from evalstream.engine.privacy import Masker
-from evalstream.engine.selecting import about_question, question_of, selectors
+from evalstream.engine.selecting import Auditor, about_question, question_of, sampled, selectors
 from evalstream.engine.threads import LARGE_TEXT, Aside
 from evalstream.engine.transcript import turns_of
 from evalstream.errors import CallError
@@ -46,6 +45,8 @@ class Scorer:
     ) -> None:
         metrics = in_order(metrics)
         self._selectors = selectors(metrics)
+        self._auditors = {n: s for n, s in self._selectors.items() if isinstance(s, Auditor)}
+        self._deciding = {name for each in self._selectors.values() for name in each.waits_for}
         self._on_question = {metric.name for metric in metrics if reads_question(metric)}
         self._turn_metrics = [metric for metric in metrics if metric.scope == "turn"]
         self._session_metrics = [metric for metric in metrics if metric.scope != "tournament"]
@@ -95,6 +96,8 @@ class Scorer:
             metrics = later
         for name in self._on_question:
             scores[name] = about_question(scores[name])
+        for name, auditor in self._auditors.items():
+            scores[name] = auditor.with_picks(scores[name], session, work, scores)
         return scores
 
     async def session(self, session: SessionWork, known: Scores, stale: bool) -> Scores:
@@ -173,7 +176,7 @@ class Scorer:
             if self._mode.dry_run and "why" not in withheld.details:
                 return False  # It may be selected, so it counts toward the cost.
             scores[metric.name] = skipped(metric, WITHHELD, **withheld.details)
-        elif not selector.follows(scores):
+        elif not selector.follows(session, work, scores):
             scores[metric.name] = skipped(metric, NOT_SELECTED)
         else:
             return False
@@ -187,7 +190,9 @@ class Scorer:
             return skipped(metric, "not_sampled")
         if stale and metric.judged:
             return skipped(metric, "stale")
-        if not self._mode.dry_run:
+        name = metric.name
+        # A dry run needs the free scores that decide which others are paid for.
+        if not self._mode.dry_run or name in self._deciding & self._instant & self._built_in:
             return None
         if shown and isinstance(metric, JudgedMetric):
             plan_call(metric, shown)
@@ -306,14 +311,6 @@ def declares_instant(metric: Metric) -> bool:
         if "instant" in declared or method in declared:
             return bool(declared.get("instant"))
     return False
-
-
-def sampled(key: str, share: float) -> bool:
-    """The same for every worker and run, and nested: a 1% sample lies within a 10% one."""
-    if share >= 1:
-        return True
-    digest = hashlib.sha256(key.encode("utf-8", "replace")).digest()
-    return int.from_bytes(digest[:8]) < share * 2**64
 
 
 def skipped(metric: Metric, code: str, **details: Any) -> Score:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from evalstream.engine.ports import Observer
 from evalstream.engine.privacy import Masker
-from evalstream.engine.scoring import sampled
+from evalstream.engine.selecting import sampled
 from evalstream.engine.tournaments import answered
 from evalstream.engine.transcript import Transcript
 from evalstream.model.settings import InputOptions

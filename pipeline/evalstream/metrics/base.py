@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, ClassVar, Concatenate, Generic, Literal, ParamSpec, TypeVar
 
@@ -78,9 +78,11 @@ class Metric:
         where: Conditions | None = None,
         when: When | None = None,
         reads: Reads | None = None,
+        audit: Mapping[str, Any] | None = None,
     ) -> None:
-        """`where` and `when` choose the turns that it scores, and `reads` their text."""
-        select(self, where, when, reads)
+        """`where` and `when` choose the turns that it scores, and `reads` their text.
+        `audit` has another metric check some of its verdicts."""
+        select(self, where, when, reads, audit)
         for option, share in (("threshold", threshold), ("sample", sample)):
             if share is not None and not 0 <= share <= 1:
                 raise ConfigError(f"{option} must be from 0 to 1, not {share}.")

@@ -11,6 +11,7 @@ from evalstream.kafka.inputs import Input
 from evalstream.kafka.outputs import Outputs
 from evalstream.metrics.base import Metric
 from evalstream.metrics.local.tool_correctness import ToolCorrectness
+from evalstream.model.audit import picks_in
 from evalstream.model.conversation import Batch, Item, SessionMetadata, batches_of, metadata_of
 from evalstream.model.result import Result, Score, result_id
 from evalstream.model.turn import Turn
@@ -204,6 +205,6 @@ def _why_blocked(score: Score) -> str | None:
 
 
 def _same(score: Score, before: Score | None) -> bool:
-    if before is None or before.status != score.status:
+    if before is None or before.status != score.status or picks_in(before) != picks_in(score):
         return False
     return before.value == score.value and (score.status == "ok" or before.reason == score.reason)

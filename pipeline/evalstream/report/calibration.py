@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-_Z = 1.959964
+Z = 1.959964
+"""Standard errors to either side, for 95%."""
 
 
 @dataclass(frozen=True)
@@ -60,10 +61,10 @@ class Agreement:
         if variance < 1e-15 or not 0 < area < 1:
             # No spread is not certainty: a few rows can separate by luck.
             fewer = min(self.positives, self.negatives)
-            return _wilson(area, fewer)
+            return wilson(area, fewer)
         # On the logit scale, so that the interval stays between 0 and 1.
         centre = math.log(area / (1 - area))
-        reach = _Z * math.sqrt(variance) / (area * (1 - area))
+        reach = Z * math.sqrt(variance) / (area * (1 - area))
         return Figure(area, _logistic(centre - reach), _logistic(centre + reach))
 
     def at(self, threshold: float) -> AtThreshold:
@@ -118,11 +119,11 @@ def _logistic(logit: float) -> float:
 
 
 def _rate(successes: int, trials: int) -> Figure | None:
-    return _wilson(successes / trials, trials) if trials else None
+    return wilson(successes / trials, trials) if trials else None
 
 
-def _wilson(rate: float, trials: int) -> Figure:
-    pull = _Z**2 / trials
+def wilson(rate: float, trials: float) -> Figure:
+    pull = Z**2 / trials
     centre = (rate + pull / 2) / (1 + pull)
     reach = math.sqrt(pull * rate * (1 - rate) + pull**2 / 4) / (1 + pull)
     return Figure(rate, min(rate, max(0, centre - reach)), max(rate, min(1, centre + reach)))

@@ -4,10 +4,12 @@ from importlib import import_module
 from typing import NamedTuple
 
 from evalstream.metrics.catalog import METRICS
+from evalstream.model.audit import picks_in
 from evalstream.model.result import Result
 from evalstream.report.tallies import Commonest
 
 _MOST_ATTRIBUTES = 100
+_MOST_AUDITED, _MOST_AUDITORS = 1000, 10
 _MOST_DIRECTIONS = 10_000
 
 
@@ -31,6 +33,8 @@ class Contents:
         self.sides = Commonest[Side]()
         self.yardsticks = Commonest[Yardstick]()
         self.attributes: dict[str, Commonest[str]] = {}
+        self.auditors: dict[Yardstick, set[str]] = {}
+        """For each metric that was audited, the metrics that did so."""
         self._examples: dict[tuple[str, str, bool], float] = {}
 
     def add(self, result: Result) -> None:
@@ -39,6 +43,8 @@ class Contents:
             measured = score.value is not None and score.passed is not None
             if measured and len(self._examples) < _MOST_DIRECTIONS:
                 self._examples[metric, score.version, bool(score.passed)] = score.value or 0.0
+            for pick in picks_in(score):
+                self._add_auditor(Yardstick(result.kind, pick["metric"], pick["version"]), metric)
         if result.kind == "best_of":
             return
         self.sides.add(side_of(result))
@@ -47,6 +53,15 @@ class Contents:
                 self.attributes[name] = Commonest()
             if name in self.attributes:
                 self.attributes[name].add(spelling(value))
+
+    def _add_auditor(self, audited: Yardstick, auditor: str) -> None:
+        if audited in self.auditors or len(self.auditors) < _MOST_AUDITED:
+            known = self.auditors.setdefault(audited, set())
+            if len(known) < _MOST_AUDITORS:
+                known.add(auditor)
+
+    def is_auditor(self, metric: str) -> bool:
+        return any(metric in names for names in self.auditors.values())
 
     def shown(self) -> list[Yardstick]:
         """Commonest first, without sessions' means of turn scores, which repeat the turns."""

@@ -47,6 +47,13 @@ def render(store: Store, *, source: str, unreadable: int = 0, by: Sequence[str] 
     return page.encode()
 
 
+def figures(store: Store) -> dict[str, Any]:
+    summary = Summary(store)
+    for result in store.results():
+        summary.add(result)
+    return summary.figures()
+
+
 def _comparisons(store: Store) -> list[dict[str, Any]]:
     found = (compare(store, pair) for pair in choose_pairs(store.contents)[:_MOST_COMPARISONS])
     return [

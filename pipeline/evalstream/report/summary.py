@@ -3,13 +3,15 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from evalstream.errors import ConfigError, suggest
+from evalstream.model.audit import pick_for
 from evalstream.model.result import RecordSource, Score
 from evalstream.model.text import one_line
 from evalstream.report.contents import Contents, Side, Yardstick, side_of, spelling
+from evalstream.report.correction import Audits
 from evalstream.report.store import Store, time_of
 from evalstream.report.tallies import Durations
 from evalstream.results.merging import Merged
@@ -57,12 +59,26 @@ class Timeline:
 class _Cell:
     """One metric's measured scores in one group."""
 
-    __slots__ = ("bins", "counts", "failed_bins", "failures", "totals")
+    __slots__ = ("audits", "bins", "counts", "failed_bins", "failures", "totals")
 
     def __init__(self, steps: int) -> None:
         self.counts, self.failures = [0] * (steps + 1), [0] * (steps + 1)
         self.totals = [0.0] * (steps + 1)
         self.bins, self.failed_bins = [0] * _BINS, [0] * _BINS
+        self.audits: Audits | None = None
+
+    def audited(self) -> dict[str, Any]:
+        if (audits := self.audits) is None:
+            return {"corrected": None, "audits": None}
+        corrected = audits.corrected()
+        return {
+            "corrected": corrected and asdict(corrected),
+            "audits": {
+                "verdicts": audits.verdicts,
+                "lost": audits.lost,
+                "too_few": audits.shortfall(),
+            },
+        }
 
     def data(self) -> dict[str, Any]:
         measured = sum(self.counts)
@@ -70,6 +86,7 @@ class _Cell:
             "measured": measured,
             "failed": sum(self.failures),
             "mean": round(math.fsum(self.totals) / measured, 4),
+            **self.audited(),
             "bins": self.bins,
             "failedBins": self.failed_bins,
             "counts": self.counts[:-1],
@@ -139,7 +156,7 @@ class Summary:
         for name, score in result.every_score():
             failed = score.status == "ok" and score.passed is False
             any_failed |= failed
-            metric = self._metrics.get(Yardstick(result.kind, name, score.version))
+            metric = self._metrics.get(yardstick := Yardstick(result.kind, name, score.version))
             if metric is None:
                 continue
             if score.status != "ok" or score.value is None:
@@ -147,6 +164,7 @@ class Summary:
                 continue
             metric.measured[shadow] += 1
             place = min(int(score.value * _BINS), _BINS - 1)
+            audit = self._audit_of(yardstick, result)
             for group in groups:
                 cell = metric.cells.get(group)
                 if cell is None:
@@ -154,6 +172,9 @@ class Summary:
                 cell.counts[step] += 1
                 cell.totals[step] += score.value
                 cell.bins[place] += 1
+                if audit is not None:
+                    cell.audits = cell.audits or Audits()
+                    cell.audits.add(name, score, audit)
                 if failed:
                     cell.failures[step] += 1
                     cell.failed_bins[place] += 1
@@ -161,6 +182,14 @@ class Summary:
         self._counts["outside"] += step == self._timeline.steps
         if result.kind == "turn":
             self._add_turn(result, shadow, any_failed)
+
+    def _audit_of(self, yardstick: Yardstick, result: Merged) -> Score | None:
+        """Its auditor's score, even a skip. With none, no audit could have picked this turn."""
+        if result.shadow_of is not None or not (auditors := self._contents.auditors.get(yardstick)):
+            return None
+        scores = [score for name, score in result.scores.items() if name in auditors]
+        picked = [each for each in scores if pick_for(yardstick.metric, yardstick.version, each)]
+        return next(iter(picked or scores), None)
 
     def _groups(self, result: Merged, shadow: bool) -> list[Group]:
         if result.kind == "best_of":
@@ -220,12 +249,36 @@ class Summary:
             "runners": [timing.data(name) for name, timing in self._runners.items()],
         }
 
+    def figures(self) -> dict[str, Any]:
+        """Production's figures by metric, for `report --json`. The commonest version is first."""
+        metrics: dict[str, Any] = {}
+        for yardstick in self._contents.shown()[:MOST_METRICS]:
+            if yardstick.kind == "best_of":
+                continue
+            cell = self._metrics[yardstick].cells.get((0, 0)) or _Cell(0)
+            measured, flagged = sum(cell.counts), sum(cell.failures)
+            own = {
+                "kind": yardstick.kind,
+                "version": yardstick.version,
+                "measured": measured,
+                "flagged": flagged,
+                "flagged_rate": flagged / measured if measured else None,
+                **cell.audited(),
+                "is_auditor": self._contents.is_auditor(yardstick.metric),
+            }
+            if yardstick.metric in metrics:
+                metrics[yardstick.metric]["other_versions"].append(own)
+            else:
+                metrics[yardstick.metric] = own | {"other_versions": []}
+        return {"schema_version": 1, "turns": self._counts["turns"], "metrics": metrics}
+
     def _metric_data(self, yardstick: Yardstick, metric: _Metric) -> dict[str, Any]:
         return {
             "kind": yardstick.kind,
             "metric": one_line(yardstick.metric, 80),
             "version": one_line(yardstick.version, 20),
             "higherIsBetter": self._contents.higher_is_better(yardstick),
+            "isAuditor": self._contents.is_auditor(yardstick.metric),
             "cells": [
                 {"breakdown": breakdown, "group": group, **cell.data()}
                 for (breakdown, group), cell in sorted(metric.cells.items())

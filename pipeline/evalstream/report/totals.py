@@ -1,7 +1,7 @@
 """Running totals of results, and the table that commands end with."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from rich import box
@@ -9,8 +9,10 @@ from rich.table import Table
 from rich.text import Text
 
 from evalstream.metrics.base import Metric
+from evalstream.metrics.selection import audits_of
 from evalstream.model.result import Result
 from evalstream.model.text import one_line
+from evalstream.report.correction import Audits
 
 _MOST_REASONS = 20
 _TOLERABLE_LOSS = 0.1
@@ -40,6 +42,8 @@ class Totals:
         kinds = {m.name: "best_of" if m.scope == "tournament" else m.scope for m in metrics}
         self.results: Counter[str] = Counter()
         self.metrics = {name: MetricTotals() for name in kinds}
+        self._auditors = {name: audit.by for name, audit in audits_of(metrics).items()}
+        self.audits = {name: Audits() for name in self._auditors}
         self.runner_failures = 0
         self.first_failure: str | None = None
         self._kinds = kinds
@@ -60,6 +64,8 @@ class Totals:
                 totals.total += score.value
                 totals.passed += bool(score.passed)
                 totals.failed += not score.passed
+                if name in self.audits:
+                    self.audits[name].add(name, score, result.scores[self._auditors[name]])
                 continue
             if score.status == "error" and not self.first_failure:
                 self.first_failure = f"{name}: {score.details.get('detail', score.reason)}"
@@ -101,13 +107,30 @@ class Totals:
             unscored = [Text(_reason(*pair), "red") for pair in totals.errors.most_common()]
             unscored += [Text(_reason(*pair), "dim") for pair in totals.skipped.most_common()]
             table.add_row(
-                Text(one_line(name, 40)),
+                Text(one_line(name, 40) + " (audit)" * (name in self._auditors.values())),
                 "-" if totals.mean is None else f"{totals.mean:.2f}",
                 f"{totals.passed:,}",
                 Text(f"{totals.failed:,}", "red" if totals.failed else ""),
                 Text(", ").join(unscored),
             )
         return table
+
+    def audit_lines(self) -> Iterator[str]:
+        for name, audits in self.audits.items():
+            totals, auditor = self.metrics[name], one_line(self._auditors[name], 40)
+            if not totals.scored:
+                continue
+            flagged = f"{one_line(name, 40)}: {totals.failed / totals.scored:.1%} flagged"
+            if (corrected := audits.corrected()) is None:
+                yield f"{flagged}. Too few audits for a corrected rate: {audits.shortfall()}."
+            else:
+                interval = f"95% interval {corrected.low:.1%} to {corrected.high:.1%}"
+                yield f"{flagged}, and {corrected.rate:.1%} corrected ({interval})."
+                shares = {"Precision": corrected.precision, "recall": corrected.recall}
+                known = [f"{n} {'unknown' if v is None else f'{v:.0%}'}" for n, v in shares.items()]
+                yield f"  {' and '.join(known)}, from {audits.verdicts:,} audits by {auditor}."
+            if audits.lost:
+                yield f"  Audits that gave no verdict, and widen the interval: {audits.lost:,}."
 
 
 def _reason(code: str, count: int) -> str:

@@ -13,7 +13,8 @@ from evalstream.errors import UnreadableError
 from evalstream.metrics.base import Metric
 from evalstream.metrics.judged.head_to_head import fair_contests
 from evalstream.metrics.local.finder import Finder, kinds_in
-from evalstream.metrics.selection import NOT_SELECTED, reads_question
+from evalstream.metrics.selection import NOT_SELECTED, audits_of, reads_question
+from evalstream.model.audit import Verdict, picks_in, verdict_of
 from evalstream.model.conversation import Attributes
 from evalstream.model.result import ClosedBy, RecordSource, Result, RunnerCall, Score
 from evalstream.model.text import one_line
@@ -60,6 +61,8 @@ class SeriesGroup:
     shared: CommonCounts
     findings: dict[tuple[str, str], int]
     """Answers, by the metric and the kind of what it found in them. Empty for a shadow."""
+    audits: dict[tuple[str, str, bool, Verdict], int]
+    """By the audited metric, its version, whether it flagged the turn, and the verdict."""
     fresh: int = 0
     stale: int = 0
     """Results older than `max_age`, whose scores are not counted."""
@@ -76,6 +79,8 @@ class Recorder(Observer):
         self.config = config
         self.metrics, self._labels = metrics, config.labels
         self._chosen = selectors(metrics).keys()
+        self._audited = audits_of(metrics)
+        self.auditors = {audit.by for audit in self._audited.values()}
         # What a user typed is no leak.
         self._finders = {
             metric.name: sorted(metric.kinds)
@@ -131,6 +136,8 @@ class Recorder(Observer):
             group.fresh += 1
             if kind == "turn" and group.findings:
                 self._count_findings(group, result)
+            if group.audits:
+                self._count_audits(group, result)
         if result.session is not None and result.shadow_of is None:
             self._session_closed(result.session.closed_by)
         for name, score in result.scores.items():
@@ -194,6 +201,13 @@ class Recorder(Observer):
         for kind, name in found.items():
             group.findings[name, kind] += 1
 
+    def _count_audits(self, group: SeriesGroup, result: Result) -> None:
+        for score in (result.scores[name] for name in self.auditors if name in result.scores):
+            for pick in picks_in(score):
+                key = pick["metric"], pick["version"], pick["flagged"], verdict_of(score)
+                if key in group.audits:
+                    group.audits[key] += 1
+
     def _warn_of_stale(self, result: Result) -> None:
         source = result.source
         self._notices.warn(
@@ -245,7 +259,14 @@ class Recorder(Observer):
         finders = {} if labels[1] else self._finders
         findings = {(name, kind): 0 for name, kinds in finders.items() for kind in kinds}
         shared = self._shared.setdefault(labels[1], CommonCounts())
-        return SeriesGroup(labels, scores, shared, findings)
+        audits = {
+            (metric.name, metric.version, flagged, verdict): 0
+            for metric in self.metrics
+            if metric.name in self._audited and not labels[1]
+            for flagged in (True, False)
+            for verdict in get_args(Verdict)
+        }
+        return SeriesGroup(labels, scores, shared, findings, audits)
 
     def _new_series(self, metric: Metric) -> ScoreSeries:
         return ScoreSeries(metric.version, not_selected=0 if metric.name in self._chosen else None)

@@ -19,6 +19,7 @@ from evalstream.telemetry.settings import label_name
 # Among a series' labels, this stands for those of `telemetry.labels`.
 CHOSEN = "…"
 _SCORED = f"assistant shadow_of kind metric version {CHOSEN}"
+_AUDITED = f"assistant metric version {CHOSEN} flagged"
 
 # Each series' type, labels and meaning. The docs are generated from this.
 SERIES = {
@@ -49,6 +50,13 @@ SERIES = {
         f"assistant metric {CHOSEN} kind",
         "Production's fresh answers in which `pii` or `secrets` found something, by its kind.",
     ),
+    "audits_total": (
+        "counter",
+        f"{_AUDITED} verdict",
+        "Audited turns, by the auditor's verdict: passed, failed, lost or not_applicable.",
+    ),
+    "audits_recovered_total": ("counter", _AUDITED, "Lost audits that the follower has finished."),
+    "auditor": ("gauge", "metric", "1 for a metric that audits others, whose rate is skewed."),
     "score": ("histogram", _SCORED, "Measured values, in buckets of 0.1."),
     "contests_total": (
         "counter",
@@ -139,6 +147,7 @@ class _Scoring(Collector):
         missed: dict[tuple[str, ...], int] = {}
         results: dict[tuple[str, ...], int] = {}
         findings: dict[tuple[str, ...], int] = {}
+        audits: dict[tuple[str, ...], int] = {}
         unscored: Counter[tuple[str, ...]] = Counter()
         contests: Counter[tuple[str, ...]] = Counter()
         shared: dict[str, CommonCounts] = {}
@@ -149,6 +158,8 @@ class _Scoring(Collector):
                 results[assistant, *extra, "stale"] = group.stale
             for (metric, found), count in group.findings.items():
                 findings[assistant, metric, *extra, found] = count
+            for (metric, version, flagged, verdict), count in group.audits.items():
+                audits[assistant, metric, version, *extra, str(flagged).lower(), verdict] = count
             for kind, by_metric in group.scores.items():
                 for metric, series in by_metric.items():
                     key = (assistant, shadow_of, kind, metric, series.version, *extra)
@@ -169,6 +180,8 @@ class _Scoring(Collector):
             "missed_total": missed,
             "results_total": results,
             "findings_total": findings,
+            "audits_total": audits,
+            "auditor": dict.fromkeys(self._recorder.auditors, 1),
             "label_overflows_total": self._recorder.overflows,
             "unscored_total": unscored,
             "contests_total": contests,
@@ -248,7 +261,12 @@ class FollowerSeries(_Scoring):
 
     def _samples(self) -> Samples:
         now, shared = self._gauges(), super()._samples()
+        # Each audit that it finishes has been counted as lost by a worker.
+        recovered: Counter[tuple[str, ...]] = Counter()
+        for (*labels, _), count in shared["audits_total"].items():
+            recovered[tuple(labels)] += count
         return {name: each for name, each in shared.items() if name not in self._WORKERS_ONLY} | {
+            "audits_recovered_total": recovered,
             "follower_ready": {(): self._health.why_unready() is None},
             "follower_retries": now.retries,
             "follower_lag_seconds": {(): now.oldest},

@@ -89,6 +89,7 @@ groups:
           sum without () (evalstream:failure_ratio:recent)
           and evalstream:over_limit:lasts
           and evalstream:over_limit:open
+          unless ignoring (kind) evalstream:corrected:ratio
         instant: true
         range: false
     - refId: samples
@@ -254,6 +255,151 @@ groups:
       command: |-
         evalstream tail --since 30m --no-follow --where 'scores.{{ reReplaceAll "['[:cntrl:]]" "_" $labels.metric }}.passed=false' --where 'assistant_id={{ reReplaceAll "['[:cntrl:]]" "_" $labels.assistant }}'{{ if $labels.tenant }} --where 'attributes.tenant={{ reReplaceAll "['[:cntrl:]]" "_" $labels.tenant }}'{{ end }}{{ if $labels.prompt_version }} --where 'attributes.prompt_version={{ reReplaceAll "['[:cntrl:]]" "_" $labels.prompt_version }}'{{ end }}
       runbook: docs/alerts.md#evalstreamcontactdetailsrose
+      dashboard: |-
+        {{ reReplaceAll "/$" "" externalURL }}/d/evalstream-quality?from=now-3h&to=now{{ with $labels.assistant }}&var-assistant={{ urlquery . }}{{ end }}{{ with $labels.metric }}&var-metric={{ urlquery . }}{{ end }}{{ with $labels.kind }}&var-kind={{ urlquery . }}{{ end }}{{ with $labels.tenant }}&var-tenant={{ urlquery . }}{{ end }}{{ with $labels.prompt_version }}&var-prompt_version={{ urlquery . }}{{ end }}
+    notification_settings:
+      receiver: evalstream
+      group_by:
+      - alertname
+      - grafana_folder
+      - assistant
+      - metric
+      group_interval: 1m
+  folder: evalstream
+- name: evalstream-audits
+  interval: 30s
+  rules:
+  - uid: evalstream-corrected-rate-high
+    title: EvalstreamCorrectedRateHigh
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: evalstream-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          sum without () (evalstream:corrected:ratio)
+          and evalstream:corrected:low * sum by (assistant, metric, version) (evalstream:scores:recent{tenant="", prompt_version="", kind="turn", status=~"passed|failed"}) / sum by (assistant, metric, version) (evalstream:scores:recent{tenant="", prompt_version="", kind="turn"}) > evalstream:corrected:limit
+        instant: true
+        range: false
+    - refId: low
+      datasourceUid: evalstream-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: low
+        expr: sum without () (evalstream:corrected:low)
+        instant: true
+        range: false
+    - refId: high
+      datasourceUid: evalstream-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: high
+        expr: sum without () (evalstream:corrected:high)
+        instant: true
+        range: false
+    - refId: limit
+      datasourceUid: evalstream-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: limit
+        expr: sum without () (evalstream:corrected:limit)
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: is_nan($A) >= 0
+    for: 2m
+    keepFiringFor: 5m
+    missing_series_evals_to_resolve: 10
+    noDataState: OK
+    execErrState: Error
+    labels:
+      severity: warning
+    annotations:
+      summary: |-
+        By its audits, {{ $labels.assistant }} truly fails {{ $labels.metric }} on {{ $values.A.Value | printf "%.2g" | humanizePercentage }} of its turns ({{ $values.low.Value | printf "%.2g" | humanizePercentage }} to {{ $values.high.Value | printf "%.2g" | humanizePercentage }}), over the limit of {{ $values.limit.Value | humanizePercentage }}.
+      command: |-
+        evalstream tail --since 30m --no-follow --where 'scores.{{ reReplaceAll "['[:cntrl:]]" "_" $labels.metric }}.passed=false' --where 'assistant_id={{ reReplaceAll "['[:cntrl:]]" "_" $labels.assistant }}'
+      runbook: docs/alerts.md#evalstreamcorrectedratehigh
+      dashboard: |-
+        {{ reReplaceAll "/$" "" externalURL }}/d/evalstream-quality?from=now-3h&to=now{{ with $labels.assistant }}&var-assistant={{ urlquery . }}{{ end }}{{ with $labels.metric }}&var-metric={{ urlquery . }}{{ end }}{{ with $labels.kind }}&var-kind={{ urlquery . }}{{ end }}{{ with $labels.tenant }}&var-tenant={{ urlquery . }}{{ end }}{{ with $labels.prompt_version }}&var-prompt_version={{ urlquery . }}{{ end }}
+    notification_settings:
+      receiver: evalstream
+      group_by:
+      - alertname
+      - grafana_folder
+      - assistant
+      - metric
+      group_interval: 1m
+  - uid: evalstream-precision-collapsed
+    title: EvalstreamPrecisionCollapsed
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: evalstream-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          sum without () (evalstream:corrected:precision)
+          and on (assistant, metric, version) evalstream:measured:recent
+          and (
+            sum by (assistant, metric, version) (evalstream:stratum:high{flagged="true"}) < 0.1
+            or (sum by (assistant, metric, version) (evalstream:stratum:high{flagged="true"}) < evalstream:corrected:precision_baseline / 2
+              and evalstream:corrected:flagged_ratio * (1 - evalstream:corrected:precision) > 1.5 * (sum by (assistant, metric, version) (evalstream:audits:increase1d{verdict=~"turns", flagged=~"true"} - evalstream:audits:recent) - sum by (assistant, metric, version) (evalstream:audits:increase1d{verdict=~"turns", flagged=~"true"} - evalstream:audits:recent) * evalstream:corrected:precision_baseline) / sum by (assistant, metric, version) (evalstream:audits:increase1d{verdict=~"turns", flagged=~"true|false"} - evalstream:audits:recent))
+          )
+        instant: true
+        range: false
+    - refId: flagged
+      datasourceUid: evalstream-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: flagged
+        expr: sum without () (evalstream:corrected:flagged_ratio)
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: is_nan($A) >= 0
+    for: 5m
+    keepFiringFor: 5m
+    missing_series_evals_to_resolve: 10
+    noDataState: OK
+    execErrState: Error
+    labels:
+      severity: warning
+    annotations:
+      summary: |-
+        {{ $labels.metric }} flags {{ $values.flagged.Value | printf "%.2g" | humanizePercentage }} of the turns of {{ $labels.assistant }}, and its auditor agrees with only {{ $values.A.Value | printf "%.2g" | humanizePercentage }} of those flags.
+      command: |-
+        evalstream tail --since 30m --no-follow --where 'scores.{{ reReplaceAll "['[:cntrl:]]" "_" $labels.metric }}.passed=false' --where 'assistant_id={{ reReplaceAll "['[:cntrl:]]" "_" $labels.assistant }}'
+      runbook: docs/alerts.md#evalstreamprecisioncollapsed
       dashboard: |-
         {{ reReplaceAll "/$" "" externalURL }}/d/evalstream-quality?from=now-3h&to=now{{ with $labels.assistant }}&var-assistant={{ urlquery . }}{{ end }}{{ with $labels.metric }}&var-metric={{ urlquery . }}{{ end }}{{ with $labels.kind }}&var-kind={{ urlquery . }}{{ end }}{{ with $labels.tenant }}&var-tenant={{ urlquery . }}{{ end }}{{ with $labels.prompt_version }}&var-prompt_version={{ urlquery . }}{{ end }}
     notification_settings:

@@ -59,7 +59,7 @@ function comparisonCard(comparison) {
         el("small", plural(comparison.questions, "question") + how)),
     ),
     table(
-      ["Metric", "Verdict", "Mean.num", "Difference.num", ".wide", "Failure rate.num", "Win rate.num"],
+      ["Metric", "Verdict", "Mean.num", "Difference.num", ".wide", "Flagged rate.num", "Win rate.num"],
       [...rows, ...contests],
     ),
     times,

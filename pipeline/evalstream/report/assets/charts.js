@@ -4,7 +4,7 @@ const { start, step, steps } = data.timeline;
 const COLOURS = 8;
 const ROUND_TIMES = [1, 2, 5, 10, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200];
 
-/** A cell's failure rate or mean in each step; null where nothing was measured. */
+/** A cell's flagged rate or mean in each step; null where nothing was measured. */
 function overTime(cell, asRate) {
   return cell.counts.map((n, i) => (n ? (asRate ? cell.failures[i] / n : cell.means[i]) : null));
 }
@@ -24,7 +24,7 @@ function sparkline(cell) {
   const values = overTime(cell, true);
   const top = roundUp(Math.max(0.04, ...values));
   const d = path(values, (i) => 2 + (i / (steps - 1)) * 156, (value) => 25 - (value / top) * 23);
-  const about = `Failure rate over time, at most ${percent(Math.max(...values))}`;
+  const about = `Flagged rate over time, at most ${percent(Math.max(...values))}`;
   return svg(
     "svg",
     { class: "spark", viewBox: "0 0 160 28", role: "img" },
@@ -102,7 +102,7 @@ function lineChart(lines, asRate) {
       tip.hidden = true;
       cursor.removeAttribute("d");
     }
-    const label = `${asRate ? "Failure rate" : "Mean score"} over time`;
+    const label = `${asRate ? "Flagged rate" : "Mean score"} over time`;
     plot.replaceChildren(
       svg(
         "svg",

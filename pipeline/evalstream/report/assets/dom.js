@@ -81,6 +81,7 @@ function metricName(metric, all) {
   return [
     el("bdi", metric.metric),
     metric.kind === "session" && el("span.tag", "session"),
+    metric.isAuditor && el("span.tag", "audit sample"),
     versions > 1 && el("span.tag", { title: "The metric's version" }, metric.version),
   ];
 }

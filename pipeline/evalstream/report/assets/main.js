@@ -17,7 +17,7 @@ function header() {
       "div.tiles",
       tile(whole(counts.turns), "turns"),
       tile(whole(counts.sessions), "sessions"),
-      counts.turns && tile(percent((counts.failedTurns ?? 0) / counts.turns), "of turns failed a metric"),
+      counts.turns && tile(percent((counts.failedTurns ?? 0) / counts.turns), "of turns were flagged"),
       counts.shadowTurns && tile(whole(counts.shadowTurns), "answers by shadows"),
     ),
     notes.some(Boolean) && el("p.note", notes.filter(Boolean).join(" ")),
