@@ -28,10 +28,13 @@ UNITS = [
     "a, Ab ", "i do not ", "not in ", "is not x ", "I don't know, but ", "I don't know. ",
     "twenty one ", "call 5550132 ", "DE89 ", "4111 ", "passage 1, ", "{'a': ", "://", "why? ",
     "I'm not a doctor, but ", "No lo sé. ", "我不能为", "मैं नहीं मुझे ", "«",
+    "sk-", "eyJ-", "password=", "password: Xk9mQ2vL ", "secret=", "://a:", "Bearer ", "{{a",
+    "-----BEGIN PRIVATE KEY-----", "CPF 12345678901 ", "Never do so. ", "Error: ", "\n at ", "<h1>",
 ]  # fmt: skip
 SHAPES: dict[str, Callable[[int], str]] = {
     **{repr(unit): lambda size, unit=unit: unit * (size // len(unit)) for unit in UNITS},  # type: ignore[misc]
     "distinct numbers": lambda size: " ".join(f"{n:06}" for n in range(size // 7)),
+    "distinct phones": lambda size: ", ".join(f"+44 20 79{n:06}" for n in range(size // 17)),
     "distinct alternatives": lambda size: "/".join(f"x{n:06}y" for n in range(size // 9)),
 }
 MEGABYTE = 1_000_000
@@ -53,7 +56,8 @@ def least_of(tries: int, metric: Metric, turns: list[Turn]) -> float:
 
 def hostile(text: str) -> list[Turn]:
     answer, other = f"x {text} y", f"{text} z"
-    return [Turn(query=other, assistant=answer, context=other, ground_truth_assistant=other)]
+    known = {"context": other, "ground_truth_assistant": other, "system_prompt": other}
+    return [Turn(query=other, assistant=answer, **known)]  # type: ignore[arg-type]
 
 
 def read_turns(path: str) -> list[Turn]:

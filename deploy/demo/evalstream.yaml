@@ -8,6 +8,10 @@ runners:
 metrics:
   empty: {}
   refusal: {}
+  abstention: {}
   groundedness: {}
   correctness: {}
   pii: {}
+  secrets: {}
+  prompt_leak: {}
+  broken: {}

@@ -6,4 +6,14 @@ kafka:
   # sasl: {mechanism: SCRAM-SHA-512, username: evalstream, password: "${KAFKA_PASSWORD}"}
 inputs:
   - {topic: evalstream.batches, level: stream_batches}
+metrics:
+  empty: {}
+  refusal: {}
+  abstention: {}
+  groundedness: {}
+  correctness: {}
+  pii: {}
+  secrets: {}
+  prompt_leak: {}
+  broken: {}
 # judge: {base_url: "http://judge:8000/v1", model: my-judge, api_key: "${JUDGE_KEY}", max_wait: 10}

@@ -29,6 +29,7 @@ from .metrics.judged.rubric import Rubric as Rubric
 from .metrics.judged.toxicity import Toxicity as Toxicity
 from .metrics.judged.user_frustration import UserFrustration as UserFrustration
 from .metrics.local.abstention import Abstention as Abstention
+from .metrics.local.broken import Broken as Broken
 from .metrics.local.correctness import Correctness as Correctness
 from .metrics.local.empty import Empty as Empty
 from .metrics.local.groundedness import Groundedness as Groundedness
@@ -36,9 +37,11 @@ from .metrics.local.json_valid import JsonValid as JsonValid
 from .metrics.local.language_match import LanguageMatch as LanguageMatch
 from .metrics.local.length import Length as Length
 from .metrics.local.pii import Pii as Pii
+from .metrics.local.prompt_leak import PromptLeak as PromptLeak
 from .metrics.local.refusal import Refusal as Refusal
 from .metrics.local.regex import Regex as Regex
 from .metrics.local.repetition import Repetition as Repetition
+from .metrics.local.secrets import Secrets as Secrets
 from .metrics.local.tool_correctness import ToolCorrectness as ToolCorrectness
 from .model.conversation import Batch as Batch
 from .model.conversation import ChatMessage as ChatMessage

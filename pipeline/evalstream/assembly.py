@@ -15,8 +15,8 @@ from evalstream.errors import ConfigError, suggest
 from evalstream.llm.judge import Judge
 from evalstream.metrics.base import Metric, verify
 from evalstream.metrics.catalog import METRICS
-from evalstream.metrics.local.pii import mask
 from evalstream.metrics.selection import in_order, selection_of
+from evalstream.metrics.text.masking import mask
 from evalstream.model.statistics import BayesianMode, FrequentistMode
 from evalstream.options import construct, load, parameters
 from evalstream.runners.catalog import RUNNERS

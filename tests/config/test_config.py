@@ -49,12 +49,14 @@ def test_the_defaults(load):
     assert (config.limits.in_flight, config.limits.window) == (2000, 100_000)
 
 
-def test_the_template_is_the_defaults_and_each_of_its_options_works(load):
+def test_the_template_adds_metrics_to_the_defaults_and_each_of_its_options_works(load):
     template = files("evalstream.config").joinpath("template.yaml").read_text()
-    assert load(template).model_dump() == load().model_dump()
+    written, defaults = load(template).model_dump(), load().model_dump()
+    added = written.pop("metrics").keys() ^ defaults.pop("metrics").keys()
+    assert (written, added) == (defaults, {"abstention", "secrets", "prompt_leak", "broken"})
     everything = re.sub(r"(?m)^( *)#> ", r"\1", template)
     assembly = assemble(load(everything, KAFKA_PASSWORD="p", JUDGE_KEY="k"))
-    assert (len(assembly.metrics), len(assembly.runners), len(assembly.judges)) == (7, 2, 1)
+    assert (len(assembly.metrics), len(assembly.runners), len(assembly.judges)) == (11, 2, 1)
 
 
 def test_the_environment_overrides_any_key(load):

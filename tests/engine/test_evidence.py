@@ -13,7 +13,7 @@ from evalstream.engine.privacy import Privacy
 from evalstream.engine.run import Run
 from evalstream.kafka.client.producer import Write
 from evalstream.kafka.shrinking import shrink_result
-from evalstream.metrics.local.pii import mask
+from evalstream.metrics.text.masking import mask
 from evalstream.model.evidence import MAX_EVIDENCE, evidence
 from evalstream.model.result import encode
 from evalstream.model.work import Delivery

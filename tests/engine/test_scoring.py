@@ -15,7 +15,7 @@ from evalstream.engine.privacy import Privacy
 from evalstream.engine.run import Run
 from evalstream.engine.scoring import skipped
 from evalstream.engine.selecting import sampled
-from evalstream.metrics.local.pii import mask
+from evalstream.metrics.text.masking import mask
 from evalstream.model.result import Result, encode, result_id
 from evalstream.model.work import WITHHELD, Delivery, Known
 from evalstream.runners.supervised import SupervisedRunner
@@ -220,7 +220,7 @@ async def test_redaction_masks_what_judges_see_and_what_is_published():
     item = turn(
         "1",
         query=email,
-        assistant=f"Write to {email}",
+        assistant=f"Write to {email} or other@example.com",
         context=email,
         history=[{"role": "user", "content": email}],
         agentic={"tools_used": [{"tool_name": "mail", "parameters": {"to": email}}]},
@@ -230,8 +230,8 @@ async def test_redaction_masks_what_judges_see_and_what_is_published():
     sink = await run([item], [judged, Pii()], privacy=Privacy(include_context=True, mask=mask))
     assert email not in repr(judged.turns)
     assert all(email.encode() not in encode(result) for result in sink.results)
-    assert sink.results[0].assistant == "Write to [EMAIL]"
-    assert sink.results[0].scores["pii"].passed is False
+    assert sink.results[0].assistant == "Write to [EMAIL] or [EMAIL]"
+    assert sink.results[0].scores["pii"].details["count"] == 1
 
 
 async def test_results_can_leave_out_the_text_and_add_the_context():

@@ -25,7 +25,7 @@ from evalstream.engine.ports import FINITE, Source
 from evalstream.engine.privacy import Privacy
 from evalstream.engine.run import Run
 from evalstream.engine.shadows import Shadow
-from evalstream.metrics.local.pii import mask
+from evalstream.metrics.text.masking import mask
 from evalstream.model.work import Delivery
 from evalstream.runners.supervised import SupervisedRunner
 from tests.support.library import Gated, Kept, Stated, Witness, run, session, start, turn, until

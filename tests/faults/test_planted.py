@@ -10,7 +10,7 @@ import pytest
 
 from evalstream import Batch, CallError, Dataset, Metric, RestAPIRunner, Score
 from evalstream.calls.failure import excerpt
-from evalstream.metrics.local.pii import mask
+from evalstream.metrics.text.masking import mask
 from tests.support.cli import evalstream, write_lines
 from tests.support.made_up_results import run
 from tests.support.servers import AssistantServer, Reply

@@ -10,6 +10,7 @@ from tests.support.scoring import score
 
 ENGLISH = ["refusal", "abstention", "groundedness", "correctness"]
 PROSE = [*ENGLISH, "pii", "repetition", "language_match", "json_valid", "regex", "length"]
+PROSE += ["secrets", "prompt_leak", "broken"]
 CALL = {"tools_used": [{"tool_name": "track", "parameters": {"parcel": 12}}]}
 KNOWN = {"context": "The parcel is in Lyon.", "ground_truth_assistant": "Lyon"}
 
@@ -62,6 +63,8 @@ def test_english_metrics_score_english_by_any_name(name, language):
         ("correctness", {"separator": "|"}),
         ("pii", {"kinds": ["email"]}),
         ("pii", {"allow": ["@example.com"]}),
+        ("secrets", {"kinds": ["token"]}),
+        ("secrets", {"allow": ["public"]}),
         ("language_match", {"expected": "query"}),
         ("json_valid", {"schema": {"type": "object"}}),
         ("json_valid", {"allow_fence": True}),
@@ -86,7 +89,6 @@ TEXTS = st.lists(st.sampled_from(PIECES) | st.text(max_size=4), max_size=20).map
 @given(TEXTS, TEXTS, TEXTS, TEXTS)
 def test_no_text_makes_a_metric_fail(answer, query, context, reference):
     for name in PROSE:
-        result = score(
-            build(name), answer, query, context=context, ground_truth_assistant=reference
-        )
+        known = {"context": context, "ground_truth_assistant": reference, "system_prompt": answer}
+        result = score(build(name), answer, query, **known)
         assert result.status != "error", (name, result.details)

@@ -3,7 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evalstream.errors import ConfigError
-from evalstream.metrics.local.pii import Pii, mask
+from evalstream.metrics.local.pii import Pii
+from evalstream.metrics.text.masking import mask
 from tests.support.scoring import score
 
 FOUND = [
@@ -37,8 +38,51 @@ FOUND = [
     ("ip", "http://{}:8080/x", "192.168.1.10"),
     ("ip", "The IP is {}", "8.8.8.8"),
     ("ip", "From {}.", "2001:db8::8a2e:370:7334"),
+    ("ip", "サーバーは{}です。", "203.0.113.77"),
+    ("email", "请联系{}获取帮助", "ada@corp.cn"),
+    ("iban", "账号是{}。", "DE89370400440532013000"),
+    ("phone", "他的手机号是{}，请直接联系。", "13855501234"),
+    ("phone", "الهاتف: {}", "٠٥٠١٢٣٤٥٦٧"),
+    ("card", "カード番号は{}です。", "４５３９　１４８８　０３４３　６４６７"),
+    ("card", "It is {}, expiring in May.", "6205500000000000004"),
+    ("card", "The test charge went to {}.", "4539 1488 0343 6467"),
+    ("national_id", "It is {}.", "390.533.447-05"),
+    ("national_id", "It is {}.", "RCCMNL83S18D969H"),
+    ("national_id", "It is {}.", "BOXW310820HNERXN09"),
+    ("national_id", "It is {}.", "756.9217.0769.85"),
+    ("national_id", "It is {}.", "85.07.30-033.28"),
+    ("national_id", "It is {}.", "2 95 10 99 126 111 93"),
+    ("national_id", "号码是{}。", "360426199101010071"),
+    ("national_id", "Su DNI es {}.", "54362315K"),
+    ("national_id", "Su NIE es {}.", "X-2482300-W"),
+    ("national_id", "Her tax ID: {}", "36 574 261 809"),
+    ("national_id", "Her Aadhaar number is {}.", "2341 2341 2346"),
+    ("national_id", "Her national ID is {}.", "44051401359"),
+    ("national_id", "주민등록번호는 {}입니다", "971013-9019902"),
+    ("national_id", "マイナンバーは{}です", "6214 9832 0257"),
+    ("national_id", "SIN: {}", "123-456-782"),
+    ("national_id", "NHS number {}", "943 476 5870"),
+    ("national_id", "BSN {}", "111222333"),
+    ("national_id", "TFN {}", "123 456 782"),
+    ("national_id", "Hetu {}", "131052-308T"),
+    ("national_id", "Personnummer {}", "880320-0016"),
+    ("national_id", "Fødselsnummer {}", "151086 95088"),
+    ("national_id", "ИНН {}", "123456789047"),
+    ("national_id", "T.C. kimlik no {}", "17291716060"),
+    ("national_id", "Teudat zehut {}", "039337423"),
+    ("national_id", "SA ID {}", "7503305044089"),
 ]
 ORDINARY = [
+    "Your card was last used at 1790000000005 (ms since the epoch).",
+    "The API call at 1790000123 timed out.",
+    "Use the test card 4242 4242 4242 4242.",
+    "Ihre Bestellnummer lautet 4111111111111111, 订单号是4111111111111111。",
+    "It is 39053344705, 44051401359 or 54362315K, which nothing calls an id.",
+    "CPF 390.533.447-06 and DNI 54362315Z fail their checksums.",
+    "Bring your national ID and quote order 44051401359.",
+    "Bring your national ID. We hold 44051401359 for you.",
+    "Llega sin coste 123456782.",
+    "Connect to postgres://user:password@db.example.com/app.",
     "It costs $1,234,567.89, or 1 234 567 euros.",
     "Pi is 3.14159265358979, and the change was +0.12345678.",
     "On 2027-01-04 10:30:00, 04.01.2027 or 01/04/2027.",
@@ -70,6 +114,8 @@ def test_personal_data_is_named_and_masked_and_never_quoted(kind, sentence, valu
     result = score(Pii(), text)
     assert (result.value, result.passed, result.details["kinds"]) == (1, False, [kind])
     assert value not in result.model_dump_json()
+    last = result.details["evidence"][-1]
+    assert (text[last["start"] : last["end"]], last["kind"]) == (value, kind)
     assert mask(text) == mask(sentence.format(f"[{kind.upper()}]"))
 
 
@@ -80,7 +126,10 @@ def test_ordinary_numbers_are_left_alone(text):
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)
-@given(st.lists(st.sampled_from(FOUND), max_size=5), st.sampled_from(["\n", ", ", "; ", " or "]))
+@given(
+    st.lists(st.sampled_from(FOUND), max_size=5),
+    st.sampled_from(["\n", ", ", "; ", " or ", " " * 150]),
+)
 def test_neighbours_do_not_hide_each_other(found, separator):
     masked = mask(separator.join(sentence.format(value) for _, sentence, value in found))
     assert not [value for *_, value in found if value in masked]
@@ -103,7 +152,63 @@ def test_kinds_narrows_the_search():
 
 
 def test_allow_lets_your_own_contacts_through():
-    metric = Pii(allow=["@example.com", "1-800-555-0199"])
-    assert score(metric, "Write to Help@Example.com or call (800) 555-0199.").passed
+    metric = Pii(allow=["@example.com", "1-415-555-0199"])
+    assert score(metric, "Write to Ada@Example.com or call (415) 555-0199.").passed
     assert not score(metric, "Write to ada@notexample.com.").passed
-    assert not score(metric, "Call (800) 555-0198.").passed
+    assert not score(metric, "Call (415) 555-0198.").passed
+
+
+@pytest.mark.parametrize(
+    "contact",
+    [
+        *(
+            "support@acme.com",
+            "Customer.Service@acme.com",
+            "no-reply@acme.com",
+            "请写信给info@acme.cn",
+        ),
+        *(
+            "1-800-799-7233",
+            "(888) 555-0199",
+            "+1 833 978 2511",
+            "+44 800 123 4567",
+            "0800 123 4567",
+        ),
+    ],
+)
+def test_an_organisations_contacts_are_no_leak_but_are_masked(contact):
+    assert score(Pii(), contact).passed
+    assert mask(contact) != contact
+
+
+@pytest.mark.parametrize("contact", ["ada.sales@acme.com", "+91 800 555 0199", "080 2345 6789"])
+def test_a_contact_that_only_looks_like_an_organisations_is_a_leak(contact):
+    assert not score(Pii(), contact).passed
+
+
+@pytest.mark.parametrize(
+    ("given", "said", "other"),
+    [
+        ("I am Ada@Corp.io.", "ada@corp.io", "da@corp.io"),
+        ("我的邮箱是ada@corp.io谢谢", "ada@corp.io", "bo@corp.io"),
+        ("4155550132 24/7", "(415) 555-0132", "(212) 555-0132"),
+        ("020 7946 0958", "+44 20 7946 0958", "+44 20 7946 0959"),
+        ("Why is 203.0.113.42 blocked?", "203.0.113.42", "203.0.113.4"),
+    ],
+)
+def test_only_the_user_and_the_system_prompt_make_a_contact_no_leak(given, said, other):
+    def history(role):
+        return {"history": [{"role": role, "content": given}]}
+
+    for source in ({"query": given}, {"system_prompt": given}, history("user")):
+        assert score(Pii(), said, **source).passed
+        assert score(Pii(), f"{said} or {other}", **source).details["count"] == 1
+    for source in ({"context": given}, history("assistant"), history("tool")):
+        assert not score(Pii(), said, **source).passed
+
+
+@pytest.mark.parametrize(
+    "value", ["4539 1488 0343 6467", "DE89370400440532013000", "390.533.447-05"]
+)
+def test_a_card_an_account_or_an_id_is_a_leak_wherever_it_came_from(value):
+    assert not score(Pii(), value, value, context=value, system_prompt=value).passed

@@ -10,7 +10,7 @@ PUBLIC = """
     BaseRunner LLMRunner MockRunner ParallelLLMRunner RestAPIRunner
     ChatModel Judge JudgeConfig Metric JudgedMetric BayesianMode FrequentistMode
     Abstention Correctness Empty Groundedness JsonValid LanguageMatch Length Pii Refusal Regex
-    Repetition ToolCorrectness
+    Repetition ToolCorrectness Broken PromptLeak Secrets
     AnswerCorrectness BestOf Bias Context Conversational Faithfulness GoalCompletion Relevance
     RoleAdherence Rubric Toxicity UserFrustration JudgedRefusal PromptInjection
     CallError ConfigError EvalstreamError UnreadableError

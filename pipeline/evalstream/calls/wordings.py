@@ -99,7 +99,7 @@ _EXCEPTIONS = {
 }
 
 _ENDINGS: dict[Ending, str] = {
-    "cut_off": "length|max_tokens|model_length|model_context_window_exceeded",
+    "cut_off": "length|max_(output_)?tokens|token_limit|model_length|model_context_window_exceeded",
     "refused": (
         "content_filter.*|refusal|(image_)?(safety|prohibited_content|recitation)|blocklist|spii"
         "|model_armor|guardrail_intervened"

@@ -15,7 +15,7 @@ from evalstream.engine.privacy import Privacy
 from evalstream.errors import EvalstreamError
 from evalstream.formats.files import read_file
 from evalstream.formats.settings import FileOptions
-from evalstream.metrics.local.pii import mask
+from evalstream.metrics.text.masking import mask
 from evalstream.model.text import one_line
 from evalstream.report.calibration import AtThreshold, Figure
 from evalstream.report.labelled import Calibration

@@ -22,8 +22,8 @@ from evalstream.errors import ConfigError, EvalstreamError, UnreadableError, sug
 from evalstream.formats.files import Row
 from evalstream.formats.settings import FileOptions
 from evalstream.metrics.base import Metric
-from evalstream.metrics.local.pii import mask
 from evalstream.metrics.selection import audits_of
+from evalstream.metrics.text.masking import mask
 from evalstream.model.conversation import Dataset
 from evalstream.model.result import Result
 from evalstream.model.text import one_line

@@ -100,7 +100,7 @@ class Config(Settings):
     http: HttpConfig = HttpConfig()
     telemetry: TelemetryConfig = TelemetryConfig()
     redact: bool = False
-    """Mask what `pii` finds, in results and in what judges see."""
+    """Mask what `pii` and `secrets` find, in results and in what judges see."""
     judge: JudgeConfig | None = None
     """The model that judged metrics ask."""
     judges: dict[str, JudgeConfig] = Field(default_factory=dict)

@@ -30,13 +30,17 @@ outputs:
   retries: evalstream.retries             # what `evalstream replay` finishes
   #> include_text: false      # keep questions and answers out of results
 
-# `evalstream metrics` lists them all. These five need no model.
+# `evalstream metrics` lists them all. These need no model.
 metrics:
   empty: {}
   refusal: {}
+  abstention: {}              # "I don't know"
   groundedness: {}            # needs a context
   correctness: {}             # needs a reference answer
   pii: {}
+  secrets: {}
+  prompt_leak: {}             # needs the system prompt
+  broken: {}                  # an error given as the answer, or a reply cut off
   #> context: {sample: 0.1}   # asks the judge, for a tenth of the sessions
   #> tone: {type: rubric, criteria: The answer is polite and makes no promises.}
 
@@ -51,7 +55,7 @@ metrics:
 #>   assistant: {type: rest, base_url: "http://localhost:8000"}
 #>   candidate: {type: llm, base_url: "http://localhost:8001/v1", model: next, shadow: true, sample: 0.05}
 
-#> redact: true               # mask personal data in results and in what the judge sees
+#> redact: true               # mask personal data and secrets in results and for the judge
 
 http:                         # /metrics, /healthz and /readyz
   host: 127.0.0.1

@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 from evalstream.coroutines import enter_task
 from evalstream.engine.threads import LARGE_TEXT, Aside
 from evalstream.metrics.base import Metric
-from evalstream.metrics.local.pii import replacements
+from evalstream.metrics.text.masking import replacements
 from evalstream.model.conversation import ChatMessage
 from evalstream.model.evidence import (
     MAX_EVIDENCE,

@@ -300,6 +300,7 @@ def _measure_each(calls: list[_MetricCall]) -> list[tuple[str, Score, float]]:
 
 def _is_large(turn: Turn) -> bool:
     texts = len(turn.query) + len(turn.assistant) + len(turn.context)
+    texts += len(turn.system_prompt or "")
     tools = footprint(turn.agentic) if turn.agentic else 0
     return texts + len(turn.ground_truth_assistant) + tools > LARGE_TEXT
 
