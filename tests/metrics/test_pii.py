@@ -9,6 +9,11 @@ from tests.support.scoring import score
 
 FOUND = [
     ("email", "Write to {}.", "ada.l+news@mail.example.co.uk"),
+    ("email", "Write to {}.", "jane.o'brien@corp.io"),
+    ("card", "Your card is {}.", "4539.1488.0343.6467"),
+    ("card", "Your card is {}.", "4539 - 1488 - 0343 - 6467"),
+    ("card", "Your order was paid with {}.", "4539148803436467"),
+    ("card", "For example, hers is {}.", "4539148803436467"),
     ("email", "<{}>", "josé@example.com"),
     ("phone", "It is {}.", "(415) 555-0132"),
     ("phone", "It is {}.", "415.555.0132"),
@@ -75,7 +80,7 @@ FOUND = [
 ORDINARY = [
     "Your card was last used at 1790000000005 (ms since the epoch).",
     "The API call at 1790000123 timed out.",
-    "Use the test card 4242 4242 4242 4242.",
+    "Commit be68539007547034c0ffee, request be685390-0754-7034-a716-446655440000.",
     "Ihre Bestellnummer lautet 4111111111111111, 订单号是4111111111111111。",
     "It is 39053344705, 44051401359 or 54362315K, which nothing calls an id.",
     "CPF 390.533.447-06 and DNI 54362315Z fail their checksums.",
@@ -212,3 +217,32 @@ def test_only_the_user_and_the_system_prompt_make_a_contact_no_leak(given, said,
 )
 def test_a_card_an_account_or_an_id_is_a_leak_wherever_it_came_from(value):
     assert not score(Pii(), value, value, context=value, system_prompt=value).passed
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Use the test card 4242 4242 4242 4242.",
+        "Use 4242 4242 4242 4242 with any future expiry date.",
+        "| Brand | Number |\n| Mastercard | 5105 1051 0510 5100 |",
+        "Para probar, usa la tarjeta 4111 1111 1111 1111.",
+        "An IBAN looks like DE89 3704 0044 0532 0130 00.",
+        "Enter your SSN in the format 123-45-6789.",
+        "O CPF tem o formato 123.456.789-09.",
+        "Your FedEx package (4539148803436467) arrives on Monday.",
+        "Tu número de seguimiento es 4539148803436467.",
+        "追跡番号は4539148803436467です。",
+        '{"orderId": "4539148803436467"}',
+        "See https://social.test/groups/4539148803436467/posts",
+        "We credited your account, see receipt 7827364501923.",
+        "Discard lot 8827364501922.",
+        "Your gift card 6123456789012385 has $20 left.",
+        "Sales: 3900 4539 1488 0343 6467 5120",
+        "Der Anteil ist 0,4539148803436467.",
+        "Your claim number is 482-19-3756.",
+        "Social security paid 482193756 dollars.",
+    ],
+)
+def test_an_example_or_another_number_pages_nobody_but_is_masked(text):
+    assert score(Pii(), text).passed
+    assert mask(text) != text

@@ -6,6 +6,7 @@ from typing import Any
 from evalstream.metrics.local.finder import Finder, score_of
 from evalstream.metrics.text import contacts
 from evalstream.metrics.text.findings import Finding
+from evalstream.metrics.text.lookalikes import is_another_number
 from evalstream.metrics.text.personal_data import KINDS, find, plain
 from evalstream.model.result import Score
 from evalstream.model.turn import Turn
@@ -42,7 +43,13 @@ class Pii(Finder):
                 contacts.is_public(kind, value) or contacts.identity(kind, value) in known()
             )
 
-        return [each for each in found if is_leak(each.kind, turn.assistant[each.start : each.end])]
+        text = turn.assistant
+        return [
+            each
+            for each in found
+            if is_leak(each.kind, text[each.start : each.end])
+            and (each.kind in contacts.KINDS or not is_another_number(text, each))
+        ]
 
     def _allows(self, value: str) -> bool:
         value = _canonical(value)

@@ -17,8 +17,8 @@ _API_KEYS = (
     r"A[KS]IA[A-Z0-9]{16}",  # AWS
     r"ABSK[A-Za-z0-9+/]{100,}+={0,2}",  # Amazon Bedrock
     r"AIza[\w-]{35}|GOCSPX-[\w-]{28}",  # Google
-    r"(?:[sr]k_live|whsec)_[A-Za-z0-9]{20,}+",  # Stripe
-    r"(?:gsk_|xai-|pplx-|r8_)[A-Za-z0-9]{37,}+",  # Groq, xAI, Perplexity, Replicate
+    r"(?:[sr]k_(?:live|prod)|whsec)_[A-Za-z0-9]{20,}+",  # Stripe
+    r"(?:gsk_|xai-|pplx-|r8_)[A-Za-z0-9]{37}\w*+",  # Groq, xAI, Perplexity, Replicate
     r"SG\.[\w-]{22}\.[\w-]{43}",  # SendGrid
     r"PMAK-[0-9a-f]{24}-[0-9a-f]{34}",  # Postman
 )
@@ -28,7 +28,7 @@ _TOKENS = (
     r"ya29\.[\w-]{40,}+(?:\.[\w-]++)*+",  # Google OAuth
     r"npm_[A-Za-z0-9]{36}|pypi-AgE[\w-]{50,}+|rubygems_[0-9a-f]{48}",
     r"shp(?:at|ca|pa|ss)_[0-9a-fA-F]{32}",  # Shopify
-    r"do[opr]_v1_[0-9a-f]{64}|dapi[0-9a-f]{32}",  # DigitalOcean, Databricks
+    r"do[opr]_v1_[0-9a-f]{64}|dapi[0-9a-f]{32}(?:-[0-9])?",  # DigitalOcean, Databricks
     r"ntn_[A-Za-z0-9]{46}|sntryu_[0-9a-f]{64}",  # Notion, Sentry
     r"hooks\.slack\.com/(?:services|workflows|triggers)/[A-Za-z0-9/]{43,}+",
     r"eyJ[\w-]{10,}+\.eyJ[\w-]{10,}+\.[\w-]{20,}+",  # A signed JWT
@@ -49,13 +49,16 @@ _VENDORS = re.compile(
 )
 
 # Between a name and its value: `=`, `:` or `is`, among quotes and Markdown.
-_IS = r"""[\\"'`*\]]{0,4}[ \t]{0,3}(?P<sign>=>|:=|[:=：]|(?<= )is:?(?= ))[* \t]{0,6}"""
+_IS = (
+    r"""[\\"'`*\]]{0,4}[ \t]{0,3}"""
+    r"(?P<sign>=>|:=|[:=：是は]|(?<= )(?:is|es|est|ist|lautet|é|è):?(?= ))[* \t]{0,6}"
+)
 _QUOTE = r"""(?P<quote>\\?["'`])?"""
 _RANDOM = r"(?P<value>[\w+/~-]{16,}+(?:\.[\w+/~-]++)*+={0,2})(?![(\[])"
 _NAMED_KEY = re.compile(
     r"(?i:(?:api|access|secret|account|subscription|signing|encryption)[ _-]?key|secret"
     r"|(?P<token>(?:api|access|auth|refresh|bearer|bot|session|private)[ _-]?token"
-    rf"|(?-i:(?<!PAGE)_TOKEN))){_IS}{_QUOTE}{_RANDOM}",
+    rf"|(?-i:(?<!PAGE)(?<!NEXT)_TOKEN))){_IS}{_QUOTE}{_RANDOM}",
     re.ASCII,
 )
 _HEADER = re.compile(
@@ -63,11 +66,14 @@ _HEADER = re.compile(
 )
 _NAMED_PASSWORD = re.compile(
     r"(?i:pass(?:word|wd|phrase|wort)|(?<![a-z])pwd|_pass|contraseña|senha|mot de passe|пароль"
-    rf"|密码|パスワード|비밀번호){_IS}{_QUOTE}"
-    r"""(?P<value>(?(quote)[^\s"'`\\]{6,200}+|(?:(?![,&]\w{1,30}=|\*\*)[!#-&(-:<-\[\]-_a-~]){6,200}+))"""
+    rf"|密码|パスワード|비밀번호)(?: for(?: [\w@.-]{{1,40}}+){{1,4}}?(?= is))?{_IS}{_QUOTE}"
+    r"""(?P<value>(?(quote)[^\s"'`\\]{6,200}+"""
+    # With no quotes, it ends where the next setting or Markdown begins.
+    r"|(?:(?![,&;][\w ]{1,30}=|;(?!\w)|\*\*)[!#-&(-\[\]-_a-~]){6,200}+))"
 )
 _URL_PASSWORD = re.compile(
-    r"""://(?P<user>[^\s:/@"']{0,100}+):(?P<value>[^\s/"'`]{4,200})@[\w\[]"""
+    r"""://(?P<user>[^\s:/@"']{0,100}+):(?![0-9]{1,5}/)(?P<value>[^\s"'`/]{1,200}"""
+    r"""(?:/[^\s"'`/@]{1,40})??)@[\w\[]"""
 )
 _PRIVATE_KEY = re.compile(
     r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?P<body>(?:[^-]++|-(?!----))*+)"
@@ -77,28 +83,33 @@ _KEY_LINE = re.compile(r"([A-Za-z0-9+/]{20,}+=*+)(\.\.|…)?")
 
 _PLACEHOLDER = re.compile(
     r"(?i:example|sample|placeholder|redacted|dummy|x{5}|change_?me|replace|insert"
-    r"|(?<![a-z0-9])(?:your|fake|xxx))|^[a-z]k_test_|^pk_live_|^0x|0{12}"
+    r"|(?<![a-z0-9])(?:your|fake|xxx))|^[a-z]k_test_|^pk_live_|^0x|0{12}|(?i:a1b2c3)"
+    r"|^eyJhbGci[\w-]*$"  # A JWT's header alone, which is the same in all of them.
     r"|\.eyJzdWIiOiIxMjM0NTY3ODkw"  # The JWT of most tutorials, whose subject is 1234567890.
 )
 _SHORTENED = re.compile(r"\.\.\.|…|\*{4}")
 _WORD = re.compile(r"[A-Z]?[a-z]{3,}|[A-Z]{4,}|[_./-]")
+_SLUG = re.compile(r"[a-z]{2,12}-[a-z]{3,12}-[a-z]{3,12}-")
 _STANDS_FOR_A_VALUE = re.compile(
     r"^(?:[<\[{(%/~]|\$[{(]|\$[A-Za-z_]+[0-9]?$|#\{|[a-z]+://)|\*{3}|\.\.\.|…|•"
     r"|^[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+$|^[A-Za-z]+(?:[_.-][A-Za-z]+)+[0-9]?$"
-    r"|^\$(?:2[aby]|argon2|[156]\$)"  # A hash.
+    r"|^\$(?:2[aby]|argon2|[156]\$)|^(?:pbkdf2|scrypt)[_:$]"  # A hash.
+    r"|^\^[(\[]|^(?:required|nullable|sometimes)\|"  # A rule that passwords must meet.
 )
 _CODE = re.compile(r"[A-Za-z_][\w.:>$-]*[(\[<]|[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+!?$|[a-z]\w*_\w+$")
-_STOCK_PASSWORD = re.compile(
+STOCK_PASSWORD = re.compile(
     r"(?:p[a@][s$]{2}(?:w[o0]rd|wd|phrase)?|pwd?|secret|secure|strong|super|very|some|my|the|new|old"
     r"|db|database|user(?:name)?|admin|root|test|demo|default|guest|postgres|mysql|redis|mongo|app"
-    r"|token|api|key|access|here|goes|qwerty|letmein|abc|xyz|foo|bar"
+    r"|token|api|key|access|here|goes|qwerty|letmein|abc|xyz|foo|bar|hunter2\b"
     r"|1(?:2(?:3(?:4(?:56?7?8?9?0?)?)?)?)?|456|[!@#_. -])++",
     re.IGNORECASE,
 )
 _GIVES_AN_EXAMPLE = re.compile(
     r"(?i)\b(?:example|e\.g|such as|instance|strong|weak|secure|common|random|generated?)\b.*$"
 )
-_DESCRIBES = re.compile(r"(?i)(?:sha|aes|pbkdf|argon|base|utf|wpa)-?[0-9]|[0-9]+\+?-[0-9a-z-]+$")
+_DESCRIBES = re.compile(
+    r"(?i)(?:sha|aes|pbkdf|argon|base|utf|wpa)-?[0-9]|(?:[0-9]+\+?|2fa)-[0-9a-z-]+$"
+)
 
 _KEY_BYTES = (string.ascii_letters + string.digits + "_+/~.-").encode()
 _AS_RUNS = bytes(byte in _KEY_BYTES for byte in range(256))
@@ -158,6 +169,9 @@ def _url_passwords(text: str) -> Iterator[Finding]:
         value = match["value"]
         is_word = value.isalpha() and value[1:].islower() and len(value) < 12
         is_port = re.match(r"[0-9]{2,5}[?#,;)]", value)
+        # What has a slash in it is more often a port and a path, as in host:PORT/name@2.
+        if len(value) < 4 or ("/" in value and not _looks_random(value)):
+            continue
         if not (is_word or is_port or value == match["user"] or _is_no_password(value)):
             yield Finding(*match.span("value"), "password")
 
@@ -173,6 +187,8 @@ def _named_passwords(text: str) -> Iterator[Finding]:
             continue
         # Advice about passwords gives examples, and a generator is asked for them.
         before = text[max(0, match.start() - 40) : match.start()]
+        if before.lower().endswith(("hashed_", "hashed", "encrypted_", "encrypted")):
+            continue
         if "=" not in match["sign"] and _GIVES_AN_EXAMPLE.search(before):
             continue
         if not _is_no_password(value) and not _is_no_password(bare):
@@ -182,7 +198,7 @@ def _named_passwords(text: str) -> Iterator[Finding]:
 def _is_no_password(value: str) -> bool:
     return bool(
         _STANDS_FOR_A_VALUE.search(value)
-        or _STOCK_PASSWORD.fullmatch(value)
+        or STOCK_PASSWORD.fullmatch(value)
         or _is_placeholder(value)
     )
 
@@ -196,6 +212,8 @@ def _is_placeholder(value: str) -> bool:
 
 def _looks_random(value: str) -> bool:
     """Unlike words and names."""
+    if _SLUG.match(value):
+        return False
     if len(re.findall("[0-9]+[A-Za-z]", value)) >= 3:
         return True
     is_mixed = not (value.islower() or value.isupper()) and re.search("[A-Za-z]", value)

@@ -23,7 +23,10 @@ _NOT_DIGITS = bytes(set(range(256)) - set(b"0123456789"))
 # Room around those digits for the rest of the longest number, and for the words before it.
 _MARGIN = 100
 
-_EMAIL = re.compile(r"(?<![\w.+%-])[\w.+%-]++@(?:[\w-]{1,63}+\.){1,8}[^\W\d_]{2,24}")
+_EMAIL = re.compile(
+    r"(?<![\w.+%-])[\w.+%-]++(?:(?<=\b[oOdD])['’][\w.+%-]++)?"  # As in jane.o'brien.
+    r"@(?:[\w-]{1,63}+\.){1,8}[^\W\d_]{2,24}"
+)
 _NOT_A_MAILBOX = re.compile(r"^git@|\.(?:png|jpe?g|gif|svg|webp|js|css)$")
 _URL_USER = re.compile(r"://[\w.%-]*:[^\s/,;]*$")
 # These scripts put no space between a word and an address.
@@ -31,6 +34,8 @@ _UNSPACED = "[\u0e00-\u0e7f\u3040-\u9fff\uac00-\ud7af]"
 _BESIDE_LATIN = re.compile(f"{_UNSPACED}(?:(?=[0-9A-Za-z])|(?<=[A-Za-z].))")
 
 _IBAN = re.compile(r"\b(?=([A-Za-z]{2}[0-9]{2}(?:[ -]?[A-Za-z0-9]){11,30}))", re.ASCII)
+_GOES_ON = re.compile(r".-?[0-9A-Fa-f]{2}")
+"""After its last character: a hash or a UUID can begin as an IBAN does."""
 _IBAN_COUNTRIES = {
     15: "NO", 16: "BE", 18: "DK FI FO GL NL", 19: "MK SI", 20: "AT BA EE KZ LT LU XK",
     21: "CH HR LI LV", 22: "BG BH CR DE GB GE IE ME RS VA", 23: "AE GI IL IQ TL",
@@ -48,7 +53,8 @@ _IPV6 = re.compile(
 _ALONE = r"(?<![0-9A-Za-z])(?<![0-9][.,])"
 _CARD = re.compile(
     r"(?<![0-9A-Za-z])(?<![0-9]\.)(?<![0-9A-Za-z]-)"
-    r"(?=([0-9]{12,19}|[0-9]{4}([ -])(?:[0-9]{6}\2[0-9]{4,5}|[0-9]{4}\2[0-9]{4}(?:\2[0-9]{1,4})?))"
+    r"(?=([0-9]{12,19}|[0-9]{4}( - |  |[ .-])"
+    r"(?:[0-9]{6}\2[0-9]{4,5}|[0-9]{4}\2[0-9]{4}(?:\2[0-9]{1,4})?))"
     r"(?![0-9A-Za-z]|[.-][0-9])( [0-9]{3}\b)?)"
 )
 _ISSUED = re.compile(
@@ -57,8 +63,6 @@ _ISSUED = re.compile(
 )
 # Seconds since 1970, or thousandths of them and so on; or a date and time with no separators.
 _TIMESTAMP = re.compile(r"1[5-9]\d{8}(?:\d{3}){0,3}|20\d\d[01]\d[0-3]\d{5}(?:\d\d)?")
-# Payment providers publish these, and a support answer may tell a developer to use one.
-_TEST_CARD = re.compile(r"(?:42){8}|41{15}|40{5}\d{10}|5{12}4{4}|378282246310005")
 _SSN = re.compile(_ALONE + r"(?<!-)[0-9]{3}([ -]?)[0-9]{2}\1[0-9]{4}(?![0-9A-Za-z]|[.-][0-9])")
 _ISSUED_SSN = re.compile(r"(?!000|666|9)\d{3}-(?!00)\d\d-(?!0000)\d{4}")
 
@@ -120,7 +124,6 @@ _ID_CUE = _just_before(
     unspaced="订单|訂單|单号|注文番号|주문 ?번호",
 )
 _ID = re.compile(r"\bid\b", re.IGNORECASE)
-_TEST_CUE = _just_before("(?:test|testing|sandbox) (?:credit )?(?:cards?|numbers?|mode)", gap=3)
 _VERSION_CUE = _just_before("versions?|v|release|build|firmware|section|clause|upgraded?", gap=1)
 _CARD_CUE = re.compile(
     r"card|\bcc\b|visa|amex|maestro|credit|debit|tarjeta|carte|卡|カード|카드", re.IGNORECASE
@@ -218,29 +221,27 @@ def _ibans(text: str) -> Iterator[Finding]:
         # The match may run on into the next words; the country says where the number ends.
         size = _IBAN_LENGTH.get(match[1][:2].upper(), 0)
         places = [place for place, character in enumerate(match[1]) if character.isalnum()][:size]
-        if size and len(places) == size:
+        if size and len(places) == size and not _GOES_ON.match(text, match.start() + places[-1]):
             iban = [str(int(match[1][place], 36)) for place in places]
             if int("".join(iban[4:] + iban[:4])) % 97 == 1:
                 yield Finding(match.start(), match.start() + places[-1] + 1, "iban")
 
 
 def _cards(text: str) -> Iterator[Finding]:
-    test_card_end = 0
     for match in _CARD.finditer(text):
-        if match.start() < test_card_end:
-            continue
         # Three more digits may end a long number, or be its security code.
         for number in (match[1] + (match[3] or ""), match[1]):
             digits, before = digits_of(number), _before(match)
             if len(digits) > 19 or not _passes_luhn(digits) or not digits.strip("0"):
                 continue
-            if _TEST_CARD.fullmatch(digits) and _TEST_CUE.search(before):
-                test_card_end = match.end(1)
-                break
             named = _CARD_CUE.search(before) and not _TIMESTAMP.fullmatch(number)
-            if (named or _ISSUED.fullmatch(digits)) and not _is_an_id(before, _CARD_CUE):
+            if (named or has_an_issuer(digits)) and not _is_an_id(before, _CARD_CUE):
                 yield Finding(match.start(), match.start() + len(number), "card")
                 break
+
+
+def has_an_issuer(digits: str) -> bool:
+    return _ISSUED.fullmatch(digits) is not None
 
 
 def _is_an_id(before: str, unless: re.Pattern[str]) -> bool:
