@@ -74,9 +74,7 @@ def read_turns(path: str) -> list[Turn]:
 @click.option("--hostile/--no-hostile", "with_hostile", default=True, help="It takes minutes.")
 def main(file: str | None, with_hostile: bool) -> None:
     kinds = {name: load(path) for name, path in METRICS.items()}
-    metrics = {
-        name: kind(**OPTIONS.get(name, {})) for name, kind in kinds.items() if not kind.judged
-    }
+    metrics = {name: kind(**OPTIONS.get(name, {})) for name, kind in kinds.items() if kind.instant}
     if file and (turns := read_turns(file)):
         costs = {
             name: least_of(7, metric, turns) / len(turns) * 1e6 for name, metric in metrics.items()

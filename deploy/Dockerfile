@@ -5,7 +5,9 @@ ENV PATH="/opt/evalstream/bin:$PATH"
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY pipeline pipeline
-RUN pip install --no-cache-dir -c constraints.txt .
+# For ONNX models:  --build-arg EXTRAS=learn
+ARG EXTRAS=""
+RUN pip install --no-cache-dir -c constraints.txt ".${EXTRAS:+[$EXTRAS]}"
 
 FROM python:3.11.14-slim-bookworm
 RUN useradd --uid 10001 --no-create-home --shell /usr/sbin/nologin evalstream

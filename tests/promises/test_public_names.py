@@ -13,6 +13,7 @@ PUBLIC = """
     Repetition ToolCorrectness Broken PromptLeak Secrets
     AnswerCorrectness BestOf Bias Context Conversational Faithfulness GoalCompletion Relevance
     RoleAdherence Rubric Toxicity UserFrustration JudgedRefusal PromptInjection
+    Classifier
     CallError ConfigError EvalstreamError UnreadableError
     Publisher PublisherStats evaluate stream
 """
@@ -32,7 +33,7 @@ def test_the_library_imports_neither_faust_nor_langchain():
     modules = imported_by("from evalstream import *\nEmpty.run([])")
     assert "evalstream.engine.run" in modules
     assert not modules & {"faust", "aiokafka", "prometheus_client", "langchain_core"}
-    assert not modules & {"duckdb", "python_calamine"}
+    assert not modules & {"duckdb", "python_calamine", "numpy", "onnxruntime", "huggingface_hub"}
 
 
 def test_help_imports_nothing_slow():

@@ -17,6 +17,7 @@ METRICS = {
     "regex": "evalstream.metrics.local.regex:Regex",
     "length": "evalstream.metrics.local.length:Length",
     "tool_correctness": "evalstream.metrics.local.tool_correctness:ToolCorrectness",
+    "classifier": "evalstream.metrics.learned.classifier:Classifier",
     # Judged
     "context": "evalstream.metrics.judged.context:Context",
     "conversational": "evalstream.metrics.judged.conversational:Conversational",
