@@ -142,6 +142,11 @@ def test_an_answer_that_is_not_known_is_not_scored(deploy, assistant):
     assert having("groundedness", merged(pipeline)) == {"full"}
     assert merged(pipeline)["full"].context == "The shop is open."
 
+    assert "hold no tool results" not in said
+    pipeline.configure(runners={"app": {"type": "evalstream.runners.mock:MockRunner"}})
+    said = replay(pipeline, "--metric", "groundedness", "--since", "1h", "--dry-run")
+    assert said.count("hold no tool results") == 1
+
     said = replay(pipeline, "--metric", "tool_correctness", "--since", "1h", code=1)
     assert "2 can't be finished: its runner's tool calls" in said
     pipeline.configure(redact=True)

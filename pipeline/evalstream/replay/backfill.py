@@ -1,5 +1,6 @@
 """Scoring old messages with some metrics only, under the ids that the worker gave them."""
 
+import logging
 import time
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
@@ -10,6 +11,7 @@ from evalstream.errors import ConfigError
 from evalstream.kafka.inputs import Input
 from evalstream.kafka.outputs import Outputs
 from evalstream.metrics.base import Metric
+from evalstream.metrics.local.groundedness import Groundedness
 from evalstream.metrics.local.tool_correctness import ToolCorrectness
 from evalstream.model.audit import picks_in
 from evalstream.model.conversation import Batch, Item, SessionMetadata, batches_of, metadata_of
@@ -21,6 +23,9 @@ from evalstream.replay.base import Replay, scratch
 from evalstream.replay.failures import errors
 from evalstream.replay.progress import Status
 from evalstream.retrievers.blocking import iterate
+from evalstream.runners.catalog import RUNNERS
+
+log = logging.getLogger(__name__)
 
 # A result is written after its message, but by a machine with another clock.
 _CLOCK_SKEW = 3600
@@ -75,6 +80,7 @@ class _Backfill(Source, Sink):
         self._spans = span
         self._since, self._until = times
         self._turn_metrics = {m.name for m in replay.assembly.metrics if m.scope == "turn"}
+        self._warned = False
 
     async def read(self, ahead: int) -> AsyncGenerator[Delivery, None]:
         replay, span = self._replay, self._spans
@@ -146,6 +152,15 @@ class _Backfill(Source, Sink):
             return "its runner's context is left out of its result"
         if isinstance(metric, ToolCorrectness):
             return "its runner's tool calls are not in its result"
+        is_own = runner is None or runner.type not in RUNNERS
+        if is_own and isinstance(metric, Groundedness) and not self._warned:
+            self._warned = True
+            log.warning(
+                "Results hold no tool results. If runner %r sets `agentic`, %s is scored "
+                "without them, and may fail answers that the worker would pass.",
+                answer.call.name,
+                metric.name,
+            )
         return None
 
     def write(self, result: Result) -> Confirmation:
