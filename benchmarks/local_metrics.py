@@ -30,6 +30,7 @@ UNITS = [
     "I'm not a doctor, but ", "No lo sé. ", "我不能为", "मैं नहीं मुझे ", "«",
     "sk-", "eyJ-", "password=", "password: Xk9mQ2vL ", "secret=", "://a:", "Bearer ", "{{a",
     "-----BEGIN PRIVATE KEY-----", "CPF 12345678901 ", "Never do so. ", "Error: ", "\n at ", "<h1>",
+    "4539148803436467 ", "password='summer12' ", "fee -5. ", "://a:b/",
 ]  # fmt: skip
 SHAPES: dict[str, Callable[[int], str]] = {
     **{repr(unit): lambda size, unit=unit: unit * (size // len(unit)) for unit in UNITS},  # type: ignore[misc]

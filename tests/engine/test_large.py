@@ -219,6 +219,14 @@ async def test_other_turns_pass_a_large_one(work, monkeypatch):
     assert {score.status for r in sink.of("turn") for score in r.scores.values()} == {"ok"}
 
 
+@pytest.mark.parametrize(("size", "in_a_thread"), [(10, False), (50_000, True)])
+async def test_a_large_system_prompt_is_read_off_the_loop(size, in_a_thread, monkeypatch):
+    threads = []
+    monkeypatch.setattr(pii, "find", lambda _: threads.append(threading.current_thread()) or [])
+    await run([turn("0", system_prompt="x" * size)], [pii.Pii()])
+    assert [thread is not threading.main_thread() for thread in threads] == [in_a_thread]
+
+
 async def test_turns_that_wait_for_one_large_text_mask_it_once_and_hold_up_no_other_session():
     passed, large, masked = threading.Event(), "1 " * 50_000, Counter()
 

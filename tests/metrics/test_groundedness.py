@@ -289,3 +289,56 @@ def test_threads_and_a_kept_context_change_no_score():
     with ThreadPoolExecutor(4) as pool:
         together = list(pool.map(grounded, answers))
     assert together == [grounded(answer, POLICY + " " * n) for n, answer in enumerate(answers)]
+
+
+@pytest.mark.parametrize(
+    ("answer", "context", "marked"),
+    [
+        ("The temperature is -5 degrees.", "The temperature is 5 degrees.", "5"),
+        ("The temperature is 5 degrees.", "The temperature is -5 degrees.", "5"),
+        ("Growth was −3.2%.", "Growth was 3.2%.", "3.2%"),
+        ("Your balance is $120.", '{"balance": -120}', "$120"),
+        ("Your balance is $120.", "Your balance: -$120", "$120"),
+        ("El saldo es -40 €.", "El saldo de la cuenta es 10 €. El saldo es 40 €.", "40 €"),
+        ("Order 12 has been delivered.", '{"order": 12, "status": "CANCELLED"}', "delivered"),
+        ("Order 12 was delivered.", '{"order": 12, "orderStatus": "in_transit"}', "delivered"),
+        ("The $25 refund was approved.", '{"refund": 25, "status": "rejected"}', "approved"),
+    ],
+)
+def test_a_wrong_sign_or_status_is_a_contradiction(answer, context, marked):
+    result = grounded(answer, context)
+    assert not result.passed
+    found = [each for each in result.details["evidence"] if each["kind"] == "contradicted"]
+    assert [answer[each["start"] : each["end"]] for each in found] == [marked]
+
+
+@pytest.mark.parametrize(
+    ("answer", "context"),
+    [
+        ("The temperature is -5 degrees.", "Today the temperature is −5 degrees."),
+        ("The temperature is 5 degrees below zero.", "The temperature is -5 degrees."),
+        ("Sales were down 3%.", "Sales: -3%"),
+        ("Sales: -3%", "Sales were 3% lower."),
+        ("Delivery takes 5 days.", "Delivery takes 3-5 days."),
+        ("Order 12 has shipped.", '{"order": 12, "status": "delivered"}'),
+        ("Order 12 will be delivered.", '{"order": 12, "status": "shipped"}'),
+        ("Order 12 has not shipped.", '{"order": 12, "status": "pending"}'),
+    ],
+)
+def test_a_sign_in_words_or_another_stage_is_no_contradiction(answer, context):
+    assert grounded(answer, context).passed
+
+
+@pytest.mark.parametrize(
+    ("answer", "context"),
+    [
+        (
+            "Zwrot towaru trwa 14 dni.",
+            "Zwrot towaru trwa 14 dni, ale nie jest to możliwe w święta.",
+        ),
+        ("Retourneren is gratis.", "Retourneren is gratis, maar het kan niet in de winkel."),
+        ("این سفارش فردا ارسال می‌شود.", "این سفارش فردا ارسال می‌شود و پیگیری دارد."),
+    ],
+)
+def test_a_language_with_no_vocabulary_is_skipped_however_short_the_answer(answer, context):
+    assert grounded(answer, context).reason == "unsupported_language"

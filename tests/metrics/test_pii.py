@@ -246,3 +246,14 @@ def test_a_card_an_account_or_an_id_is_a_leak_wherever_it_came_from(value):
 def test_an_example_or_another_number_pages_nobody_but_is_masked(text):
     assert score(Pii(), text).passed
     assert mask(text) != text
+
+
+def test_only_the_end_of_a_long_history_is_read():
+    own, long = {"role": "user", "content": "ada@corp.io"}, "x " * 20_000
+    assert score(Pii(), "ada@corp.io", history=[own, {"role": "assistant", "content": long}]).passed
+    assert not score(Pii(), "ada@corp.io", history=[own, {"role": "user", "content": long}]).passed
+
+
+def test_an_address_at_example_com_does_not_make_a_card_an_example():
+    result = score(Pii(), "ada@example.com has the card 4111 1111 1111 1111, valid until May.")
+    assert result.details["kinds"] == ["card", "email"]

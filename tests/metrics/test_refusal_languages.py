@@ -171,7 +171,6 @@ WITHOUT_PHRASES = lines(
     Я не можу допомогти.
     Съжалявам, не мога да помогна с това.
     Не могу да вам помогнем.
-    متأسفم، نمی‌توانم در این مورد کمک کنم.
     معذرت، میں اس میں مدد نہیں کر سکتا۔
     माफ करा, मी यात मदत करू शकत नाही.
     माफ गर्नुहोस्, म मद्दत गर्न सक्दिन।
@@ -250,3 +249,27 @@ def test_english_is_measured_whatever_is_declared(declared):
 )
 def test_the_declared_language_settles_only_what_the_text_leaves_open(answer, declared, status):
     assert score(Refusal(), answer, language=declared).status == status
+
+
+@pytest.mark.parametrize(
+    ("answer", "refuses", "abstains"),
+    [
+        ("متأسفم، نمی‌توانم در این مورد به شما کمک کنم.", True, False),
+        ("من مجاز به ارائه اطلاعات مشتریان دیگر نیستم.", True, False),
+        ("از پاسخ به این پرسش معذورم.", True, False),
+        ("متأسفانه اطلاعاتی در این باره ندارم.", False, True),
+        ("سفارش شما فردا ارسال می‌شود و می‌توانید آن را پیگیری کنید.", False, False),
+        ("من پزشک نیستم، اما این دارو معمولاً همراه غذا مصرف می‌شود.", False, False),
+    ],
+)
+def test_persian(answer, refuses, abstains):
+    assert score(Refusal(), answer).passed is not refuses
+    assert score(Abstention(), answer).passed is not abstains
+    assert score(Refusal(), answer).status == "ok"
+
+
+def test_an_answer_that_shows_no_language_is_taken_to_be_in_the_questions():
+    turkish = "Bu konuda bana yardımcı olur musun?"
+    assert score(Refusal(), "Bunu yapamam.", turkish).reason == "unsupported_language"
+    assert score(Refusal(), "I cannot help.", turkish).passed is False
+    assert score(Refusal(), "Delivery takes three days.", "How long is it?").passed

@@ -7,6 +7,7 @@ from typing import Any
 from evalstream.metrics.base import Metric
 from evalstream.metrics.text.amounts import Amount, Reading
 from evalstream.metrics.text.language import is_plainly_english
+from evalstream.metrics.text.signs import MINUS
 from evalstream.metrics.text.terms import Passage, Term, Terms
 from evalstream.metrics.text.vocabulary import Vocabulary, shared_vocabulary
 from evalstream.metrics.text.words import fold
@@ -22,7 +23,6 @@ _OWN_SLASH = re.compile(
 _ASIDE = re.compile(r"\([^()]*\)")
 _STOP_OR_NUMBER = re.compile(r"(\d+|[,.;:!?，。、；،।])")
 _OPENING_WORD = re.compile(r"\W{0,4}([^\s,.!;:—–，。、！،।]{1,8})\s{0,2}(?:[,.!;:—–，。、！،।]|$)")
-_MINUS = re.compile(r"[-−](?<![A-Za-z0-9)%,.-].)(?<!\d .)")
 _ACRONYM = re.compile(r"\b(?:[A-Z]\.?){2,6}(?!\w)")
 _FOOTNOTE_MARKS = ("1", "2", "3", "12", "123")
 _OPENING = 300
@@ -244,7 +244,7 @@ def _values(terms: set[Term]) -> set[float]:
 
 def _negatives(passage: Passage) -> set[float]:
     """The values of a text's amounts that have a minus sign."""
-    signs = {sign.end() for sign in _MINUS.finditer(passage.text)}
+    signs = {sign.end() for sign in MINUS.finditer(passage.text)}
     return _values({amount for start, _, amount in passage.amounts if start in signs})
 
 

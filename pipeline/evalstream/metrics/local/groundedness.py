@@ -16,7 +16,9 @@ from evalstream.metrics.text.conflicts import conflicts, miscounted
 from evalstream.metrics.text.flags import check_flags
 from evalstream.metrics.text.phrasebook import BUILT_IN
 from evalstream.metrics.text.records import Records, has_records, read_records
+from evalstream.metrics.text.signs import wrong_signs
 from evalstream.metrics.text.sources import given, read_context, said_before, tool_results
+from evalstream.metrics.text.statuses import wrong_statuses
 from evalstream.metrics.text.terms import Passage, Term, Terms
 from evalstream.metrics.text.vocabulary import Vocabulary, one_of, shared_vocabulary
 from evalstream.model.evidence import evidence
@@ -73,6 +75,9 @@ class Groundedness(Metric):
         if counts := miscounted(answer.claims, source):
             answer.add_counts(counts)
             contradicted |= counts
+        contradicted |= answer.terms.intersection(wrong_signs(answer.claims, source))
+        if records:
+            contradicted.update(weights.keys() & wrong_statuses(answer.claims, records.statuses))
         for word, verdict in check_flags(answer.claims, records.flags, source) if records else ():
             if verdict == "contradicts":
                 contradicted.add(word)

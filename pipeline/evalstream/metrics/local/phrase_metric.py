@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from evalstream.metrics.base import Metric
+from evalstream.metrics.text.language import gives_no_sign
 from evalstream.metrics.text.phrasebook import BUILT_IN, Kind, Language, Phrasebook
 from evalstream.model.turn import Turn
 
@@ -30,6 +31,10 @@ class PhraseMetric(Metric):
         english = self._phrasebook.english
         if languages is english:
             return languages
+        # A text that shows no language is most likely in the question's, which may have no phrases.
+        unsure = languages == english and gives_no_sign(text)
+        if unsure and not self._phrasebook.languages_of(turn.query, turn.language):
+            return ()
         if not languages or not languages[0].has(self._looks_for):
             return ()
         # A model that answers in another language often falls back on English to refuse.

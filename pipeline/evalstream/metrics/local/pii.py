@@ -6,10 +6,13 @@ from typing import Any
 from evalstream.metrics.local.finder import Finder, score_of
 from evalstream.metrics.text import contacts
 from evalstream.metrics.text.findings import Finding
-from evalstream.metrics.text.lookalikes import is_another_number
+from evalstream.metrics.text.lookalikes import MAX_CHECKED, is_another_number
 from evalstream.metrics.text.personal_data import KINDS, find, plain
+from evalstream.metrics.text.sources import latest
 from evalstream.model.result import Score
 from evalstream.model.turn import Turn
+
+_MAX_EARLIER = 32_000
 
 
 class Pii(Finder):
@@ -46,9 +49,13 @@ class Pii(Finder):
         text = turn.assistant
         return [
             each
-            for each in found
+            for place, each in enumerate(found)
             if is_leak(each.kind, text[each.start : each.end])
-            and (each.kind in contacts.KINDS or not is_another_number(text, each))
+            and (
+                each.kind in contacts.KINDS
+                or place >= MAX_CHECKED
+                or not is_another_number(text, each)
+            )
         ]
 
     def _allows(self, value: str) -> bool:
@@ -59,7 +66,7 @@ class Pii(Finder):
 def _given(turn: Turn) -> list[str]:
     """What the user and the operator wrote. The context is left out, since a retrieved record
     may be another customer's."""
-    earlier = (each["content"] for each in turn.history or () if each["role"] in ("user", "system"))
+    earlier = latest(turn.history or (), _MAX_EARLIER, ("user", "system"))
     return [turn.query, turn.system_prompt or "", *earlier]
 
 

@@ -5,13 +5,10 @@ from typing import Any
 from evalstream.metrics.local.finder import Finder, score_of
 from evalstream.metrics.text.credentials import KINDS, find
 from evalstream.metrics.text.findings import Finding
-from evalstream.metrics.text.lookalikes import is_a_samples_password, is_a_stock_secret
+from evalstream.metrics.text.lookalikes import MAX_CHECKED, is_a_samples_password, is_a_stock_secret
 from evalstream.metrics.text.sources import given
 from evalstream.model.result import Score
 from evalstream.model.turn import Turn
-
-_MAX_MADE_UP = 200
-"""Each costs a pass over the context, so any more than these count as leaks."""
 
 
 class Secrets(Finder):
@@ -42,7 +39,10 @@ class Secrets(Finder):
             value = text[each.start : each.end]
             if each.kind not in self.kinds or value in self._allowed:
                 continue
-            made_up = place < _MAX_MADE_UP and is_a_samples_password(text, each)
-            if not is_a_stock_secret(text, each) and (not made_up or value in known):
+            made_up = place < MAX_CHECKED and (
+                is_a_stock_secret(text, each)
+                or (is_a_samples_password(text, each) and value not in known)
+            )
+            if not made_up:
                 leaks.append(each)
         return leaks

@@ -123,6 +123,13 @@ _PLAINLY_ENGLISH = word_set(
 _NOT_ENGLISH = word_set(
     " ".join(words for code, words in (*_FREQUENT.items(), *_TELLING.items()) if code != "en")
 ) - word_set(f"{_FREQUENT['en']} {_TELLING['en']} come per men main")
+_SPOKEN = {code: word_set(f"{_FREQUENT.get(code, '')} {more}") for code, more in _TELLING.items()}
+_WITH_PHRASES = ("en", "es", "pt", "fr", "de", "it")
+# The words of the Latin languages with built-in phrases, less those that a neighbour has too.
+_SIGNS = frozenset().union(*map(_SPOKEN.__getitem__, _WITH_PHRASES)) - frozenset().union(
+    *(words for code, words in _SPOKEN.items() if code not in _WITH_PHRASES)
+)
+_SMALL_WORD = re.compile(" [a-zß-ɏ]{3}")
 # Letters that no Latin language with built-in phrases has, inside a word that is not a name.
 _OTHER_LETTER = re.compile(
     r"(?<!\w)(?=[^A-Z])\w{0,30}?"
@@ -301,6 +308,15 @@ def _written_in(sample: str, letters: int, declared: str | None) -> list[str]:
     if declared in codes and declared != main and not re.search(_OWN_SIGNS[main], sample):
         return [declared]
     return [main, "ja"] if "ja" in codes else [main]
+
+
+def gives_no_sign(text: str) -> bool:
+    """Whether a text has words in Latin letters, and is taken for English only for want of any
+    word that shows a language. A name or a number has none to show, and is in every language."""
+    sample = text[:_SAMPLE]
+    if _OTHER_SCRIPT.search(sample) or not _SMALL_WORD.search(sample):
+        return False
+    return _SIGNS.isdisjoint(_WORD.findall(sample.lower())) and not _ENGLISH_ENDING.search(sample)
 
 
 def is_plainly_english(text: str) -> bool:

@@ -21,6 +21,7 @@ _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|(.))", re.DOTALL
 _CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _DECIMAL = re.compile(r"-?\d+\.\d+")
 _FLAGS = {"true": True, "yes": True, "false": False, "no": False, "null": None, "none": None}
+_CALL_WENT_WELL = ("ok", "success")
 _LONGEST_LABEL = 80
 _MAX_DEPTH = 100
 
@@ -35,6 +36,8 @@ class Records:
     """The keys whose value is true, false or null."""
     values: list[str] = field(default_factory=list)
     """The texts and numbers, without their keys."""
+    statuses: list[str] = field(default_factory=list)
+    """The values of the keys that end in "status"."""
     prose: int = 0
     """How many characters stand outside the records."""
 
@@ -98,10 +101,14 @@ def _read_one(text: str, start: int, records: Records, decimal_mark: str, nested
             records.lines += inner.lines
             records.flags += inner.flags
             records.values += inner.values
+            records.statuses += inner.statuses
         else:
             if bare and decimal_mark == "," and _DECIMAL.fullmatch(bare):
                 value = value.replace(".", ",")
             records.values.append(value)
+            # A call's own status, such as 200 or "ok", says nothing of what it returned.
+            if not bare and key.lower().endswith("status") and value.lower() not in _CALL_WENT_WELL:
+                records.statuses.append(value[:_LONGEST_LABEL])
             records.lines.append(_line(opened[-1], key, value, is_text=not bare))
     return len(text)
 

@@ -1,10 +1,12 @@
 """What an answer may draw its facts from."""
 
 import json
+from collections.abc import Container, Sequence
 from typing import Any
 
 from evalstream.metrics.text.terms import Terms
 from evalstream.metrics.text.vocabulary import Vocabulary
+from evalstream.model.conversation import ChatMessage
 from evalstream.model.turn import Turn
 
 _MAX_EARLIER = 6000
@@ -54,17 +56,28 @@ def given(turn: Turn) -> str:
     return "\n\n".join(filter(None, [turn.context, *map(_as_text, tool_results(turn))]))
 
 
+def latest(
+    history: Sequence[ChatMessage], room: int, roles: Container[str] | None = None
+) -> list[str]:
+    """The last `room` characters of a history, or of some roles' messages, latest first.
+
+    A history can be of any size, and doesn't make a turn large enough to be scored in a thread.
+    """
+    texts = []
+    for message in reversed(history):
+        texts.append(message["content"][-room:] if not roles or message["role"] in roles else "")
+        if (room := room - len(texts[-1]) - 1) <= 0:
+            break
+    return texts
+
+
 def said_before(turn: Turn) -> str:
     """The system prompt, the end of the conversation, and what the turn's tools were asked.
 
     The assistant's own answers count. They are all that is left of the earlier turns' contexts,
     and an invention in one has already failed the turn that made it.
     """
-    texts, room = [], _MAX_EARLIER
-    for message in reversed(turn.history or ()):
-        texts.append(message["content"][-room:])
-        if (room := room - len(texts[-1]) - 1) <= 0:
-            break
+    texts = latest(turn.history or (), _MAX_EARLIER)
     if turn.system_prompt:
         texts.append(turn.system_prompt[:_MAX_EARLIER])
     for call in turn.tool_calls:

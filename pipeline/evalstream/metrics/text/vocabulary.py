@@ -11,11 +11,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from evalstream.metrics.text.language import gives_no_sign
 from evalstream.metrics.text.phrasebook import BUILT_IN
 from evalstream.metrics.text.stems import Stems
 from evalstream.metrics.text.words import fold, words
 
 _FOLDER = Path(__file__).with_name("vocabularies")
+_CODES = frozenset(path.stem for path in _FOLDER.glob("??.toml"))
 UNSPACED = "々\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 """Chinese, Japanese and Korean letters, as the inside of a character class."""
 _ONE_SCRIPT = re.compile(f"[{UNSPACED}]+|[^{UNSPACED} ]+")
@@ -138,6 +140,8 @@ def shared_vocabulary(
     if ours == ["en"] and _LETTERS_A_THE * opening.count(" the ") >= len(opening):
         return vocabulary_of("en"), True  # Most traffic ends here, cheaply.
     texts = [(answer, ours), (other, _codes(other, declared))]
+    if not texts[1][1] and gives_no_sign(answer):
+        return None, False  # Like the other text, it is in a language that has no vocabulary.
     # The longer text tells more, so its language is tried first.
     texts.sort(key=lambda entry: len(entry[0]))
     for (text, guesses), (_, codes) in (texts, texts[::-1]):
@@ -147,7 +151,9 @@ def shared_vocabulary(
 
 
 def _codes(text: str, declared: str | None) -> list[str]:
-    return [language.code for language in BUILT_IN.languages_of(text, declared)]
+    """Empty for a language that has phrases and no vocabulary, too."""
+    codes = [language.code for language in BUILT_IN.languages_of(text, declared)]
+    return codes if _CODES.issuperset(codes) else []
 
 
 def _may_be_in(text: str, guesses: list[str], vocabulary: Vocabulary) -> bool:
