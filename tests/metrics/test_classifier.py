@@ -227,6 +227,14 @@ async def test_a_backlog_is_scored_in_bounded_batches_with_no_deadline(toxic, ga
     assert (gate.sizes, (await first).status, toxic.timeout) == ([1, 32, 8], "ok", None)
 
 
+async def test_long_texts_go_in_smaller_batches_so_that_scores_keep_coming(toxic, gate):
+    scores = asyncio.gather(*(scored(toxic, "bad" + " " * 4000) for _ in range(3)))
+    await until(lambda: sum(gate.sizes) + len(toxic._batcher._waiting) == 3)
+    gate.set()
+    await scores
+    assert gate.sizes == [1, 1, 1]
+
+
 async def test_a_text_that_the_model_fails_on_fails_alone(toxic, gate):
     scores = asyncio.gather(*(scored(toxic, text) for text in ("so", "bad", "poison", "good")))
     await until(lambda: sum(gate.sizes) + len(toxic._batcher._waiting) == 4)

@@ -14,7 +14,7 @@ Outcome = TypeVar("Outcome")
 _THREAD = ThreadPoolExecutor(1, thread_name_prefix="evalstream-models")
 # A batch is small in work as well as in number, so that scores keep coming out of a backlog.
 _MOST_JOBS = 32
-_MOST_CHARACTERS = 8000
+_MOST_CHARACTERS = 4000
 
 
 class Batcher(Generic[Job, Outcome]):
