@@ -63,6 +63,10 @@ class Scored:
     held_back: bool
 
 
+def is_held_back(session_id: str) -> bool:
+    return hashlib.sha256(session_id.encode()).digest()[0] % 3 == 0
+
+
 async def score_set(metric: Metric, labelled: LabelledSet, folder: Path) -> list[Scored]:
     if not (folder / labelled.file).is_file():
         raise click.ClickException(f"{folder} has no {labelled.file}.")
@@ -74,7 +78,7 @@ async def score_set(metric: Metric, labelled: LabelledSet, folder: Path) -> list
         # A row that has nothing to compare with says nothing about the metric.
         if turn.qa_id.startswith(labelled.id_prefix) and metric.lacks(turn) != "no_context":
             score = await score_turn(metric, turn)
-            held_back = hashlib.sha256(turn.session_id.encode()).digest()[0] % 3 == 0
+            held_back = is_held_back(turn.session_id)
             scored.append(Scored(score.value, bool(turn.extra["label"]), held_back))
     return scored
 

@@ -74,7 +74,7 @@ def read_turns(path: str) -> list[Turn]:
 @click.argument("file", required=False, type=click.Path(exists=True))
 @click.option("--hostile/--no-hostile", "with_hostile", default=True, help="It takes minutes.")
 def main(file: str | None, with_hostile: bool) -> None:
-    kinds = {name: load(path) for name, path in METRICS.items()}
+    kinds = {name: load(path) for name, path in METRICS.items() if name != "learned"}
     metrics = {name: kind(**OPTIONS.get(name, {})) for name, kind in kinds.items() if kind.instant}
     if file and (turns := read_turns(file)):
         costs = {

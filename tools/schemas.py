@@ -1,4 +1,4 @@
-"""JSON Schemas of the topics and the config file."""
+"""JSON Schemas of the topics, the config file and learned models."""
 
 import json
 from typing import Any, Literal
@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, create_model
 
 from evalstream.config import Config
+from evalstream.metrics.learned.model_file import ModelFile
 from evalstream.model.conversation import Batch, Dataset, StreamedBatch
 from evalstream.model.result import Result
 from evalstream.model.stored import Reread, Retry, StoredTurn
@@ -52,6 +53,7 @@ _SCHEMAS: dict[str, Any] = {
     "retries": Retry | Reread,
     "changelog": StoredTurn,
     "config": Config,
+    "learned-model": ModelFile,
 }
 
 

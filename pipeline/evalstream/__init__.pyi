@@ -29,6 +29,7 @@ from .metrics.judged.rubric import Rubric as Rubric
 from .metrics.judged.toxicity import Toxicity as Toxicity
 from .metrics.judged.user_frustration import UserFrustration as UserFrustration
 from .metrics.learned.classifier import Classifier as Classifier
+from .metrics.learned.learned import Learned as Learned
 from .metrics.local.abstention import Abstention as Abstention
 from .metrics.local.broken import Broken as Broken
 from .metrics.local.correctness import Correctness as Correctness

@@ -2,6 +2,7 @@ import json
 import threading
 
 import pytest
+import yaml
 from click.testing import CliRunner
 
 from evalstream.cli.main import main
@@ -162,3 +163,48 @@ def test_a_session_metric_takes_the_last_turns_label(calibrate):
         result = calibrate(rows, "--json", metric="goal_completion", config=judged_by(judge))
     report = json.loads(result.stdout)
     assert (report["rows"], report["auroc"]["value"]) == (2, 1)
+
+
+@pytest.mark.parametrize(("metric", "up"), [("refusal", 0), ("correctness", 1)])
+def test_a_thumb_up_is_the_good_answer_in_either_direction(calibrate, metric, up):
+    rows = [row(HELPS, "Up", expected=HELPS), row(REFUSES, "down", expected=HELPS)]
+    assert json.loads(calibrate(rows, "--json", metric=metric).stdout)["auroc"]["value"] == 1
+    assert f"up is label {up} here" in calibrate(rows, metric=metric).stdout
+
+
+def test_it_says_how_results_get_their_context(calibrate):
+    result = calibrate(ROWS, metric="groundedness")
+    assert result.exit_code == 1
+    assert "outputs.include_context" in result.stderr
+
+
+def test_a_threshold_for_a_false_alarm_rate_is_checked_and_can_be_pasted(calibrate):
+    # Good answers have 2 to 101 words, and bad ones 81 to 120.
+    sizes = [(n, 1) for n in range(2, 102)] + [(n, 0) for n in range(81, 121)]
+    rows = [row("word " * size, label) for size, label in sizes]
+    brief = {"type": "length", "max_words": 2}
+    asked = {"metric": "brief", "config": {"metrics": {"brief": brief}}}
+    report = json.loads(calibrate(rows, "--false-alarms", "0.1", "--json", **asked).stdout)
+    chosen = report["for_false_alarms"]
+    assert 0.05 < chosen["false_alarms"]["value"] <= 0.11
+    assert 0.6 < chosen["failures_caught"]["value"] < 0.8
+    brief |= yaml.safe_load(
+        calibrate(rows, "--false-alarms", "0.1", **asked).stdout.split("\n")[-2]
+    )
+    current = json.loads(calibrate(rows, "--json", **asked).stdout)["current"]
+    assert (current["threshold"], current["false_negatives"]) == (chosen["threshold"], 9)
+
+
+@pytest.mark.parametrize(
+    ("good", "message"),
+    [([HELPS] * 10, "at least 24"), ([HELPS, REFUSES] * 20, "No threshold keeps")],
+)
+def test_it_says_why_no_threshold_has_that_rate(calibrate, good, message):
+    rows = [row(f"{text} {n}", 0) for n, text in enumerate(good)] + [row(REFUSES, 1)]
+    rows = [
+        each | {"finish_reason": "content_filter"} if REFUSES in each["response"] else each
+        for each in rows
+    ]
+    result = calibrate(rows, "--false-alarms", "0.05")
+    assert (result.exit_code, "AUROC" in result.stdout) == (1, True)
+    assert message in result.stderr

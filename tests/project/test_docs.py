@@ -55,7 +55,8 @@ def test_a_config_example_is_valid(text, tmp_path):
     (tmp_path / "config.yaml").write_text(text)
     variables = dict.fromkeys(re.findall(r"\$\{(\w+)", text), "set")
     config = load_config(tmp_path / "config.yaml", variables)
-    if "my_package" not in text:
+    # tests/cli/test_learn.py runs the example whose model must be learned first.
+    if "my_package" not in text and "type: learned" not in text:
         assert assemble(config.model_copy(update={"judge": config.judge or JudgeConfig()})).metrics
 
 

@@ -3,21 +3,24 @@
 import asyncio
 import json
 from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 
 import click
 
 from evalstream.assembly import assemble
-from evalstream.cli.options import config_option
+from evalstream.cli.figures import table_line, yaml_line
+from evalstream.cli.options import config_option, label_option
 from evalstream.cli.reading import reading_options, reading_progress
-from evalstream.config import load_config
+from evalstream.config import Config, load_config
 from evalstream.engine.privacy import Privacy
 from evalstream.errors import EvalstreamError
 from evalstream.formats.files import read_file
 from evalstream.formats.settings import FileOptions
+from evalstream.metrics.learned.folds import FOLDS
 from evalstream.metrics.text.masking import mask
 from evalstream.model.text import one_line
-from evalstream.report.calibration import AtThreshold, Figure
+from evalstream.report.calibration import AtThreshold, ForFalseAlarms, for_false_alarms
 from evalstream.report.labelled import Calibration
 
 _FIGURES = {
@@ -33,8 +36,12 @@ _FIGURES = {
 @click.argument("file", type=click.Path(exists=True, allow_dash=True))
 @click.option("--metric", "name", required=True, metavar="NAME", help="Built in, or in the config.")
 @config_option
+@label_option
 @click.option(
-    "--label", default="label", show_default=True, metavar="FIELD", help="The field of the label."
+    "--false-alarms",
+    type=click.FloatRange(0.0001, 1, max_open=True),
+    metavar="SHARE",
+    help="Choose the threshold that flags at most this share of good answers, such as 0.05.",
 )
 @click.option(
     "--worst",
@@ -59,6 +66,7 @@ def command(
     name: str,
     config_path: Path | None,
     label: str,
+    false_alarms: float | None,
     worst: int,
     concurrency: int,
     as_json: bool,
@@ -67,29 +75,58 @@ def command(
     """Measure a metric's agreement with labels.
 
     Each row of FILE is a message with a label of 1 or 0. Label 1 means what the metric's name
-    says: the answer is grounded, is a refusal, holds PII.
+    says: the answer is grounded, is a refusal, holds PII. A label may also be up or down, for a
+    good or a bad answer.
     """
     config = load_config(config_path)
     metric = assemble(config, [name]).metrics[0]
     privacy = Privacy(
         include_text=config.outputs.include_text, mask=mask if config.redact else None
     )
-    calibration = Calibration(metric, label_field=label, worst=worst, privacy=privacy)
+    calibration = Calibration(
+        metric, label_field=label, worst=worst, privacy=privacy, keep_rows=bool(false_alarms)
+    )
     with reading_progress([file]) as progress:
         rows = read_file(file, reading, config.limits, progress)
         asyncio.run(calibration.measure(rows, concurrency))
 
-    for problem in calibration.problems:
+    for problem in (*calibration.left_out.problems, *calibration.left_out.advice()):
         click.echo(one_line(problem, 600), err=True)
-    if as_json:
-        click.echo(json.dumps(calibration.as_json()))
-    else:
-        click.echo("\n".join(one_line(line, 400) for line in _report(calibration)))
+    chosen, agreement = None, calibration.agreement
+    try:
+        if false_alarms and agreement.positives and agreement.negatives:
+            chosen = for_false_alarms(calibration.rows, false_alarms, metric.higher_is_better)
+    finally:
+        # The other figures hold even where there is no such threshold.
+        if as_json:
+            asked = {"for_false_alarms": chosen and asdict(chosen)} if false_alarms else {}
+            click.echo(json.dumps(calibration.as_json() | asked))
+        else:
+            lines = [*_report(calibration), *(_chosen(chosen, name, config) if chosen else ())]
+            click.echo("\n".join(one_line(line, 400) for line in lines))
     _require_figures(calibration, file, label)
 
 
+def _chosen(chosen: ForFalseAlarms, name: str, config: Config) -> Iterator[str]:
+    yield ""
+    yield (
+        f"For at most {chosen.target * 100:g}% false alarms, the threshold is {chosen.threshold}. "
+        f"On rows that it wasn't fitted to ({FOLDS} folds, split by session):"
+    )
+    yield table_line("False alarms", chosen.false_alarms)
+    yield table_line("Failures caught", chosen.failures_caught)
+    yield ""
+    entry = config.metrics.get(name)
+    threshold: dict[str, object] = {"threshold": chosen.threshold}
+    if entry and (entry.type or entry.judge or entry.options.keys() - {"threshold"}):
+        # Its other options aren't repeated, since they may hold a secret from the environment.
+        yield from (f"In the config, among the options of metrics.{name}:", yaml_line(threshold))
+    else:
+        yield from ("In the config, under `metrics`:", yaml_line({name: threshold}))
+
+
 def _require_figures(calibration: Calibration, file: str, label: str) -> None:
-    agreement, unscored = calibration.agreement, calibration.unscored
+    agreement, unscored = calibration.agreement, calibration.left_out.counts
     if not calibration.scored:
         if set(unscored) == {("skipped", "no_label")}:
             raise EvalstreamError(f"No row has a field {label!r}. Name yours with --label.")
@@ -98,25 +135,27 @@ def _require_figures(calibration: Calibration, file: str, label: str) -> None:
     if not (agreement.positives and agreement.negatives):
         only = int(bool(agreement.positives))
         raise EvalstreamError(f"Every scored row has {label} {only}. Agreement needs 1s and 0s.")
-    if rejected := calibration.count("rejected"):
+    if rejected := calibration.left_out.count("rejected"):
         raise EvalstreamError(f"Rows rejected, and left out of the figures: {rejected}.")
 
 
 def _report(calibration: Calibration) -> Iterator[str]:
     metric, agreement = calibration.metric, calibration.agreement
-    rows = calibration.scored + calibration.unscored.total()
+    rows = calibration.scored + calibration.left_out.counts.total()
     yield (
         f"{metric.name} (version {metric.version}): {calibration.scored} of {rows} rows scored, "
         f"{agreement.positives} labelled 1 and {agreement.negatives} labelled 0."
     )
-    for (status, reason), count in calibration.unscored.most_common():
-        yield f"  {count} left out ({status}: {reason})"
+    yield from calibration.left_out.lines()
+    if calibration.labels.thumbs:
+        up = int(metric.higher_is_better)
+        yield f"A thumb up is a good answer, so up is label {up} here and down is label {1 - up}."
     if not calibration.scored:
         return
     columns = {"Current": agreement.at(metric.threshold)}
     if best := agreement.best(metric.threshold):
         columns["Best"] = best
-    yield from ("", _line("AUROC", _figure(agreement.auroc())), "")
+    yield from ("", table_line("AUROC", agreement.auroc()), "")
     yield from _table(columns)
     yield ""
     yield "Intervals are 95%. The best threshold is fitted to these rows: check it on others."
@@ -130,19 +169,9 @@ def _report(calibration: Calibration) -> Iterator[str]:
 
 def _table(columns: dict[str, AtThreshold]) -> Iterator[str]:
     both = columns.values()
-    yield _line("", *columns)
-    yield _line("Threshold", *(str(at.threshold) for at in both))
+    yield table_line("", *columns)
+    yield table_line("Threshold", *(str(at.threshold) for at in both))
     for key, title in _FIGURES.items():
-        yield _line(title, *(_figure(getattr(at, key)) for at in both))
-    yield _line("False positives", *(str(at.false_positives) for at in both))
-    yield _line("False negatives", *(str(at.false_negatives) for at in both))
-
-
-def _line(title: str, *cells: str) -> str:
-    return (f"{title:<20}" + "".join(f"{cell:<26}" for cell in cells)).rstrip()
-
-
-def _figure(figure: Figure | None) -> str:
-    if figure is None:
-        return "undefined"
-    return f"{figure.value:.3f} ({figure.ci_low:.3f} to {figure.ci_high:.3f})"
+        yield table_line(title, *(getattr(at, key) for at in both))
+    yield table_line("False positives", *(str(at.false_positives) for at in both))
+    yield table_line("False negatives", *(str(at.false_negatives) for at in both))

@@ -31,6 +31,7 @@ COMMANDS = {
     "report": "Write a page of results.",
     "compare": "Compare two assistants on the same questions.",
     "calibrate": "Measure a metric's agreement with labels.",
+    "learn": "Fit a metric to labels, or to a judge's past verdicts.",
     "metrics": "List the metrics, with what each needs.",
 }
 

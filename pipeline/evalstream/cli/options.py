@@ -11,3 +11,7 @@ config_option = click.option(
     type=click.Path(dir_okay=False, path_type=Path),
     help="The config file.  [default: evalstream.yaml, if there is one]",
 )
+
+label_option = click.option(
+    "--label", default="label", show_default=True, metavar="FIELD", help="The field of the label."
+)

@@ -18,6 +18,7 @@ METRICS = {
     "length": "evalstream.metrics.local.length:Length",
     "tool_correctness": "evalstream.metrics.local.tool_correctness:ToolCorrectness",
     "classifier": "evalstream.metrics.learned.classifier:Classifier",
+    "learned": "evalstream.metrics.learned.learned:Learned",
     # Judged
     "context": "evalstream.metrics.judged.context:Context",
     "conversational": "evalstream.metrics.judged.conversational:Conversational",

@@ -1,9 +1,13 @@
 """How well a metric's values agree with yes-or-no labels. Intervals are 95%."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
+
+from evalstream.errors import EvalstreamError
+from evalstream.metrics.learned.folds import FOLDS, folds_of
 
 Z = 1.959964
 """Standard errors to either side, for 95%."""
@@ -14,6 +18,9 @@ class Figure:
     value: float
     ci_low: float
     ci_high: float
+
+    def __str__(self) -> str:
+        return f"{self.value:.3f} ({self.ci_low:.3f} to {self.ci_high:.3f})"
 
 
 @dataclass(frozen=True)
@@ -101,6 +108,118 @@ class Agreement:
             passes += self._negative[value]
             below = value
         return self.at(threshold)
+
+
+class Scored(NamedTuple):
+    session: str
+    value: float
+    label: bool
+
+
+class Prediction(NamedTuple):
+    session: str
+    label: bool
+    predicted: bool
+    weight: float = 1.0
+    """How many turns the row stands for."""
+
+
+class HeldOut:
+    """Agreement of predictions that were made without their own rows. The intervals allow for
+    sessions and weights. It needs rows of both labels."""
+
+    def __init__(self, rows: Sequence[Prediction]) -> None:
+        self.rows = rows
+        self.recall, self.specificity = self._right_among(True), self._right_among(False)
+        self.balanced_accuracy = _mean(self.recall, self.specificity)
+
+    def gain_over(self, other: "HeldOut") -> Figure:
+        """The difference in balanced accuracy from other predictions of the same rows."""
+        gains = [
+            (ours.predicted == ours.label) - (theirs.predicted == ours.label)
+            for ours, theirs in zip(self.rows, other.rows, strict=True)
+        ]
+        errors: defaultdict[str, float] = defaultdict(float)
+        for label in (True, False):
+            pairs = zip(self.rows, gains, strict=True)
+            for session, error in _errors([p for p in pairs if p[0].label == label])[1].items():
+                errors[session] += error / 2
+        gain = self.balanced_accuracy.value - other.balanced_accuracy.value
+        reach = Z * math.sqrt(_variance(errors))
+        return Figure(gain, gain - reach, gain + reach)
+
+    def _right_among(self, label: bool) -> Figure:
+        rows = [row for row in self.rows if row.label == label]
+        rate, errors = _errors([(row, row.predicted == label) for row in rows])
+        # Wilson's interval, for as many independent rows as would be this uncertain.
+        trials = sum(row.weight for row in rows) ** 2 / sum(row.weight**2 for row in rows)
+        if 0 < rate < 1 and (variance := _variance(errors)):
+            trials = min(trials, rate * (1 - rate) / variance)
+        return wilson(rate, trials)
+
+
+def _errors(values: Sequence[tuple[Prediction, int]]) -> tuple[float, dict[str, float]]:
+    """The values' weighted mean, and how far each session pulls it."""
+    total = math.fsum(row.weight for row, _ in values)
+    mean = math.fsum(row.weight * value for row, value in values) / total
+    errors: defaultdict[str, float] = defaultdict(float)
+    for row, value in values:
+        errors[row.session] += row.weight * (value - mean) / total
+    return mean, errors
+
+
+def _variance(errors: dict[str, float]) -> float:
+    sessions = len(errors)
+    return math.fsum(error**2 for error in errors.values()) * sessions / max(sessions - 1, 1)
+
+
+@dataclass(frozen=True)
+class ForFalseAlarms:
+    """A threshold that flags at most `target` of good answers. The figures are cross-validated."""
+
+    target: float
+    threshold: float
+    false_alarms: Figure
+    failures_caught: Figure
+
+
+def for_false_alarms(rows: Sequence[Scored], target: float, one_is_good: bool) -> ForFalseAlarms:
+    """It needs rows of both labels. Raises if they can't show a threshold with that rate."""
+    folds = folds_of([row.session for row in rows], [row.label for row in rows])
+    predictions = []
+    for fold in range(FOLDS):
+        others = [row for row, own in zip(rows, folds, strict=True) if own != fold]
+        fitted = _strictest(others, target, one_is_good)
+        held = (row for row, own in zip(rows, folds, strict=True) if own == fold)
+        predictions += [Prediction(row.session, row.label, row.value >= fitted) for row in held]
+    if (threshold := _strictest(rows, target, one_is_good)) > 1:
+        raise EvalstreamError(
+            f"No threshold keeps false alarms to {target * 100:g}%: too many good answers have the "
+            "value 1. Allow more, or fit a better metric with `evalstream learn`."
+        )
+    held_out = HeldOut(predictions)
+    rates = held_out.recall, held_out.specificity
+    passed, caught = rates if one_is_good else reversed(rates)
+    alarms = Figure(1 - passed.value, 1 - passed.ci_high, 1 - passed.ci_low)
+    return ForFalseAlarms(target, threshold, alarms, caught)
+
+
+def _strictest(rows: Sequence[Scored], target: float, one_is_good: bool) -> float:
+    """The threshold that flags the most within the target. Over 1 if it must flag nothing."""
+    worst_first = sorted((r.value for r in rows if r.label == one_is_good), reverse=not one_is_good)
+    # A new good answer is as likely to fall in any of the gaps between these, or at either end.
+    gaps = int(target * (len(worst_first) + 1) + 1e-9)
+    if not gaps:
+        needed = math.ceil(math.ceil(1 / target - 1) * FOLDS / (FOLDS - 1))
+        raise EvalstreamError(
+            f"There are too few good answers to check a false-alarm rate of {target * 100:g}%. "
+            f"It takes at least {needed}, spread over {FOLDS} or more sessions."
+        )
+    passes = worst_first[gaps - 1]
+    if one_is_good:
+        return _between(max((r.value for r in rows if r.value < passes), default=0), passes)
+    above = min((row.value for row in rows if row.value > passes), default=1)
+    return _between(passes, above) if passes < 1 else math.inf
 
 
 def _placements(ours: Counter[float], theirs: Counter[float]) -> tuple[float, float]:

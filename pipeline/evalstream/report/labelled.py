@@ -1,4 +1,4 @@
-"""Scoring labelled rows, and keeping count of what became of each."""
+"""Reading and scoring labelled rows, and keeping count of what became of each."""
 
 import heapq
 from collections import Counter
@@ -29,14 +29,22 @@ from evalstream.model.result import Kind, Result, Score, result_id
 from evalstream.model.settings import InputOptions, WorkLimits
 from evalstream.model.text import one_line
 from evalstream.model.work import Delivery
-from evalstream.report.calibration import Agreement
+from evalstream.report.calibration import Agreement, Scored
 
 _LABELS = dict.fromkeys(("1", "1.0", "true", "yes"), True) | dict.fromkeys(
     ("0", "0.0", "false", "no"), False
 )
+_THUMBS = {"up": True, "down": False}
 _MAX_REASONS = 50
 _MAX_PROBLEMS = 10
 _EXCERPT = 300
+_ADVICE = {
+    "no_context": "Some rows have no context. Name its field with --field context=PATH. Results "
+    "hold it only with `outputs.include_context: true`: set that, and label newer results.",
+    "no_reference": "Some rows have no expected answer. Name its field with --field expected=PATH. "
+    "Results hold it only with `outputs.include_reference: true`.",
+    "no_text": "Some results have no text. They hold it only with `outputs.include_text: true`.",
+}
 
 
 @dataclass(frozen=True)
@@ -52,12 +60,88 @@ class Disagreement:
 
 
 @dataclass(frozen=True)
-class _Example:
-    number: int
+class Labelled:
     source: str
-    last: Batch
-    """The turn that has the label: the only one or, for a session metric, the session's last."""
+    item: Item
     label: bool
+
+    @property
+    def last(self) -> Batch:
+        """The turn that has the label: the only one or, for a session metric, the last."""
+        return batches_of(self.item)[-1]
+
+
+class LeftOut:
+    """The rows that are in no figure."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[tuple[str, str]] = Counter()
+        """By status and reason."""
+        self.problems: list[str] = []
+        """The first few rejected rows and failed scores, each with its place."""
+
+    def add(self, status: str, reason: str, problem: str | None = None) -> None:
+        is_full = (status, reason) not in self.counts and len(self.counts) >= _MAX_REASONS
+        self.counts[status, "other" if is_full else reason] += 1
+        if problem and len(self.problems) < _MAX_PROBLEMS:
+            self.problems.append(problem)
+
+    def count(self, status: str) -> int:
+        return sum(count for (kind, _), count in self.counts.items() if kind == status)
+
+    def lines(self) -> list[str]:
+        counts = self.counts.most_common()
+        return [f"  {count} left out ({status}: {reason})" for (status, reason), count in counts]
+
+    def advice(self) -> list[str]:
+        return advice_on(reason for _, reason in self.counts)
+
+
+def advice_on(reasons: Iterable[str]) -> list[str]:
+    """What to do about rows that were skipped for these reasons."""
+    return [_ADVICE[reason] for reason in reasons if reason in _ADVICE]
+
+
+class LabelReader:
+    """Finds the labelled turns or sessions in rows."""
+
+    def __init__(self, field: str, one_is_good: bool, left_out: LeftOut, privacy: Privacy) -> None:
+        self.thumbs = 0
+        """How many labels were `up` or `down`."""
+        self.others = 0
+        self._field, self._one_is_good = field, one_is_good
+        self._left_out, self._privacy = left_out, privacy
+
+    def read(self, rows: Iterable[Row], *, sessions: bool = False) -> Iterator[Labelled]:
+        for row in rows:
+            source = str(row.source)
+            if row.error is not None:
+                self._left_out.add("rejected", row.error.code, f"{source}: {row.error.in_full}")
+            elif not row.items:
+                self._left_out.add("skipped", "filtered")
+            for item in row.items:
+                for part in _as_session(item) if sessions else _as_turns(item):
+                    if (label := self._label(batches_of(part)[-1], source)) is not None:
+                        yield Labelled(source, part, label)
+
+    def _label(self, batch: Batch, source: str) -> bool | None:
+        field = self._field
+        given = (batch.model_extra or {}).get(field, batch.attributes.get(field))
+        text = "" if given is None else str(given).strip().lower()
+        if text in _THUMBS:
+            # A thumb says that the answer is good, which is label 0 where 1 is the bad thing.
+            self.thumbs += 1
+            return _THUMBS[text] == self._one_is_good
+        if text in _LABELS:
+            self.others += 1
+            return _LABELS[text]
+        if text:
+            shown = _shown(repr(given), self._privacy, 40)
+            problem = f"{source}: {field} must be 1 or 0, not {shown}. It may also be up or down."
+            self._left_out.add("rejected", "invalid_label", problem)
+        else:
+            self._left_out.add("skipped", "no_label")
+        return None
 
 
 class Calibration(Source, Sink):
@@ -71,21 +155,24 @@ class Calibration(Source, Sink):
         label_field: str = "label",
         worst: int = 10,
         privacy: Privacy | None = None,
+        keep_rows: bool = False,
     ) -> None:
         if metric.scope == "tournament":
             raise ConfigError(f"{metric.name} ranks assistants, so no row has a score to compare.")
         self.metric = metric
         self.agreement = Agreement()
-        self.unscored: Counter[tuple[str, str]] = Counter()
-        """Rows left out of the figures, by status and reason."""
-        self.problems: list[str] = []
-        """The first few rejected rows and failed scores, each with its place."""
-        self._label_field = label_field
+        self.left_out = LeftOut()
+        self.rows: list[Scored] = []
+        """Each scored row, with `keep_rows`."""
+        self._keep_rows = keep_rows
         self._privacy = privacy or Privacy()
+        self.labels = LabelReader(
+            label_field, metric.higher_is_better, self.left_out, self._privacy
+        )
         self._max_worst = worst
         self._worst: list[tuple[float, int, Disagreement]] = []
         self._rows: Iterable[Row] = ()
-        self._examples: dict[str, _Example] = {}
+        self._examples: dict[str, tuple[int, Labelled]] = {}
         """Those being scored, by the id of their result."""
 
     async def measure(self, rows: Iterable[Row], concurrency: int = 1) -> None:
@@ -98,17 +185,19 @@ class Calibration(Source, Sink):
         await Run(engine, self, self, Mode()).complete_and_close()
 
     async def read(self, ahead: int) -> AsyncGenerator[Delivery, None]:
-        for number, (source, item, label) in enumerate(self._labelled()):
+        labelled = self.labels.read(self._rows, sessions=self.metric.scope == "session")
+        for number, example in enumerate(labelled):
+            item = example.item
             batches, metadata = batches_of(item), metadata_of(item)
             kind: Kind = "session" if isinstance(item, Dataset) else "turn"
             # Rows may repeat an id. A namespace each keeps their results apart, and unordered.
             ids = str(number), metadata.assistant_id, metadata.session_id, batches[0].qa_id
-            self._examples[result_id(kind, *ids)] = _Example(number, source, batches[-1], label)
+            self._examples[result_id(kind, *ids)] = number, example
             yield Delivery([item], options=InputOptions(namespace=str(number)))
 
     def write(self, result: Result) -> None:
-        if example := self._examples.pop(result.id, None):
-            self._record(example, result.session_id, result.scores[self.metric.name])
+        if numbered := self._examples.pop(result.id, None):
+            self._record(*numbered, result.session_id, result.scores[self.metric.name])
 
     @property
     def scored(self) -> int:
@@ -119,9 +208,6 @@ class Calibration(Source, Sink):
         """The rows on the wrong side of the threshold, the furthest from their label first."""
         return [disagreement for *_, disagreement in sorted(self._worst, reverse=True)]
 
-    def count(self, status: str) -> int:
-        return sum(count for (kind, _), count in self.unscored.items() if kind == status)
-
     def as_json(self) -> dict[str, Any]:
         agreement, threshold = self.agreement, self.metric.threshold
         auroc, best = agreement.auroc(), agreement.best(threshold)
@@ -129,13 +215,13 @@ class Calibration(Source, Sink):
             "schema_version": 1,
             "metric": self.metric.name,
             "version": self.metric.version,
-            "rows": self.scored + self.unscored.total(),
+            "rows": self.scored + self.left_out.counts.total(),
             "scored": self.scored,
             "positives": agreement.positives,
             "negatives": agreement.negatives,
             "unscored": [
                 {"status": status, "reason": reason, "rows": count}
-                for (status, reason), count in sorted(self.unscored.items())
+                for (status, reason), count in sorted(self.left_out.counts.items())
             ],
             "auroc": auroc and asdict(auroc),
             "current": asdict(agreement.at(threshold)),
@@ -143,38 +229,15 @@ class Calibration(Source, Sink):
             "disagreements": [asdict(disagreement) for disagreement in self.disagreements],
         }
 
-    def _labelled(self) -> Iterator[tuple[str, Item, bool]]:
-        for row in self._rows:
-            source = str(row.source)
-            if row.error is not None:
-                self._leave_out("rejected", row.error.code, f"{source}: {row.error.in_full}")
-            elif not row.items:
-                self._leave_out("skipped", "filtered")
-            for item in row.items:
-                for part in (
-                    _as_session(item) if self.metric.scope == "session" else _as_turns(item)
-                ):
-                    if (label := self._label(batches_of(part)[-1], source)) is not None:
-                        yield source, part, label
-
-    def _label(self, batch: Batch, source: str) -> bool | None:
-        field = self._label_field
-        given = (batch.model_extra or {}).get(field, batch.attributes.get(field))
-        text = "" if given is None else str(given).strip().lower()
-        if not text:
-            self._leave_out("skipped", "no_label")
-        elif text not in _LABELS:
-            problem = f"{source}: {field} must be 1 or 0, not {self._shown(repr(given), 40)}."
-            self._leave_out("rejected", "invalid_label", problem)
-        return _LABELS.get(text)
-
-    def _record(self, example: _Example, session_id: str, score: Score) -> None:
+    def _record(self, number: int, example: Labelled, session_id: str, score: Score) -> None:
         if score.value is None:
             detail = self._shown(str(score.details.get("detail", score.reason)))
             problem = f"{example.source}: {detail}" if score.status == "error" else None
-            self._leave_out(score.status, score.reason or "other", problem)
+            self.left_out.add(score.status, score.reason or "other", problem)
             return
         self.agreement.add(score.value, example.label)
+        if self._keep_rows:
+            self.rows.append(Scored(session_id, score.value, example.label))
         if (score.value >= self.metric.threshold) == example.label:
             return
         turn, quoted = example.last, self._privacy.include_text
@@ -188,23 +251,16 @@ class Calibration(Source, Sink):
             query=self._shown(turn.query) if quoted else None,
             assistant=self._shown(turn.assistant) if quoted else None,
         )
-        heapq.heappush(
-            self._worst, (abs(score.value - example.label), -example.number, disagreement)
-        )
+        heapq.heappush(self._worst, (abs(score.value - example.label), -number, disagreement))
         if len(self._worst) > self._max_worst:
             heapq.heappop(self._worst)
 
-    def _leave_out(self, status: str, reason: str, problem: str | None = None) -> None:
-        new = (status, reason) not in self.unscored
-        self.unscored[
-            status, "other" if new and len(self.unscored) >= _MAX_REASONS else reason
-        ] += 1
-        if problem and len(self.problems) < _MAX_PROBLEMS:
-            self.problems.append(problem)
+    def _shown(self, text: str) -> str:
+        return _shown(text, self._privacy, _EXCERPT)
 
-    def _shown(self, text: str, width: int = _EXCERPT) -> str:
-        mask = self._privacy.mask
-        return one_line(mask(text) if mask else text, width)
+
+def _shown(text: str, privacy: Privacy, width: int) -> str:
+    return one_line(privacy.mask(text) if privacy.mask else text, width)
 
 
 def _as_session(item: Item) -> Iterator[Item]:

@@ -1,0 +1,138 @@
+"""Gathering the examples for `learn`, from labelled rows or from a metric's past verdicts."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from evalstream.coroutines import run_at_once
+from evalstream.engine.selecting import question_of
+from evalstream.errors import ConfigError, EvalstreamError, suggest
+from evalstream.metrics.base import Metric
+from evalstream.metrics.learned.examples import Example, Examples
+from evalstream.metrics.learned.learned import start_score
+from evalstream.metrics.learned.ngrams import excerpt
+from evalstream.metrics.selection import Reads
+from evalstream.model.audit import picks_in
+from evalstream.model.conversation import metadata_of
+from evalstream.model.result import Result, Score
+from evalstream.model.turn import Turn
+from evalstream.report.contents import Yardstick
+from evalstream.report.labelled import Labelled, LeftOut
+from evalstream.report.store import Store
+
+# What `redact` leaves in a text. Results don't say whether they were masked.
+_MARKER = re.compile(r"\[[A-Z][A-Z_]+\]")
+
+
+@dataclass
+class Teaching:
+    reads: Reads
+    start: Metric | None
+    examples: Examples = field(default_factory=Examples)
+    left_out: LeftOut = field(default_factory=LeftOut)
+    start_skips: Counter[str] = field(default_factory=Counter)
+    """Why the started-from metric has no value for some examples."""
+    masked: int = 0
+    audited: int = 0
+
+    def take_labels(self, rows: Iterable[Labelled]) -> None:
+        for row in rows:
+            turn = Turn.of(metadata_of(row.item), row.last)
+            self._take(turn, row.label, turn.session_id, row.source)
+
+    def take_verdicts(self, store: Store, teacher: Yardstick, one_is_good: bool) -> None:
+        for result in store.results():
+            scores = [score for name, score in result.every_score() if name == teacher.metric]
+            if result.kind != "turn" or not scores:
+                continue
+            score = next((each for each in scores if each.version == teacher.version), None)
+            if score is None:
+                self.left_out.add("skipped", "other_version")
+            elif score.passed is None:
+                self.left_out.add(score.status, score.reason or "other")
+            elif lack := self._lack_of(result):
+                self.left_out.add("skipped", lack)
+            else:
+                self._take_verdict(result, score, score.passed == one_is_good)
+        self._require_fair_sample()
+
+    def _lack_of(self, result: Result) -> str | None:
+        if result.query is None and result.assistant is None:
+            return "no_text"
+        if result.clipped:
+            return "clipped"  # The verdict may be about the part that is gone.
+        needs = self.start.needs if self.start else ()
+        return "no_context" if "context" in needs and result.context is None else None
+
+    def _take_verdict(self, result: Result, score: Score, label: bool) -> None:
+        turn = Turn(
+            query=result.query or "",
+            assistant=result.assistant or "",
+            context=result.context or "",
+            ground_truth_assistant=result.reference or "",
+            language=result.language,
+            model_call=result.model_call,
+        )
+        # One draw serves every audit of a turn, so the highest chance is that of being picked.
+        chance = max((pick["chance"] for pick in picks_in(score)), default=1)
+        self.audited += chance < 1
+        text = turn.query if self.reads == "question" else turn.assistant
+        masked = bool(_MARKER.search(text))
+        self.masked += masked
+        source = str(result.source or result.id[:12])
+        self._take(turn, label, result.session_id, source, 1 / chance, masked)
+
+    def _take(
+        self,
+        turn: Turn,
+        label: bool,
+        session: str,
+        source: str,
+        weight: float = 1.0,
+        masked: bool = False,
+    ) -> None:
+        if self.reads == "question":
+            turn = question_of(turn)
+        if not turn.has_text:
+            self.left_out.add("skipped", f"no_{self.reads}")
+            return
+        value = None
+        if self.start:
+            # On live traffic it sees the real text, and may find there what was masked here.
+            score = (
+                Score.skipped("masked") if masked else run_at_once(start_score(self.start, turn))
+            )
+            if (value := score.value) is None:
+                self.start_skips[score.reason or "other"] += 1
+        self.examples.add(Example(excerpt(turn.assistant), label, session, source, weight, value))
+
+    def _require_fair_sample(self) -> None:
+        """With `include_context: failed`, only the turns that a metric failed have a context."""
+        if self.start and ("skipped", "no_context") in self.left_out.counts:
+            values = [each.start for each in self.examples.distinct() if each.start is not None]
+            if not any(map(self.start.passes, values)):
+                raise EvalstreamError(
+                    f"No result that {self.start.name} passes has its context. Set "
+                    "`outputs.include_context: true` and use newer results, or drop --start-from."
+                )
+
+
+def teacher_in(store: Store, wanted: str) -> Yardstick:
+    """`wanted` is NAME@VERSION, or NAME for the version that gave the latest verdict."""
+    name, _, version = wanted.partition("@")
+    of_turns = {each.metric for each in store.contents.yardsticks.top() if each.kind == "turn"}
+    if name not in of_turns:
+        raise ConfigError(f"No turn has a score of {name!r}. {suggest(name, of_turns)}")
+    latest: dict[str, float] = {}
+    for result in store.results():
+        for metric, score in result.every_score():
+            if (result.kind, metric, score.status) == ("turn", name, "ok"):
+                # The results are in no order of time, and one may hold several versions.
+                time = result.scored_at.timestamp() - (score is not result.scores[name])
+                latest[score.version] = max(time, latest.get(score.version, time))
+    if not latest:
+        raise EvalstreamError(f"{name} measured none of these turns, so it has no verdicts.")
+    if version and version not in latest:
+        raise ConfigError(f"{name} has no verdicts of version {version!r}. {suggest('', latest)}")
+    return Yardstick("turn", name, version or max(latest, key=latest.__getitem__))
