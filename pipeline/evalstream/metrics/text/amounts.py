@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 from evalstream.metrics.text.vocabulary import Unit, Vocabulary, one_of
@@ -25,6 +26,8 @@ _EXACT_FROM = 10**15
 """A number this large is an identifier, and a float would lose its last digits."""
 _MAX_AMOUNTS = 20_000
 """How many are read of one text. An amount takes far longer to read than a word."""
+_MAX_PLACES = 20
+"""How many places a quick look tries. A short number stands inside many longer ones."""
 _ROUNDING = 0.05
 """The share by which rounding may change an amount: 1.4 million is not "1 million"."""
 
@@ -81,12 +84,13 @@ def amounts(text: str, vocabulary: Vocabulary, said: Iterable[str]) -> list[Foun
 
 def is_written_in(text: str, amount: Amount, vocabulary: Vocabulary) -> bool:
     """A quick look for an amount in the very same spelling, which is how most are repeated."""
-    start = text.find(amount.written) if amount.written else -1
-    if start < 0 or _INSIDE_A_NUMBER.search(text[max(0, start - 2) : start]):
-        return False
-    grammar = _grammar(vocabulary)
-    match = grammar.expression.match(text[start : start + len(amount.written) + 40].lower())
-    return bool(match and match[0] == amount.written and not match["range_scale"])
+    written, expression = amount.written, _grammar(vocabulary).expression
+    for start in islice(_places(written, text), _MAX_PLACES) if written else ():
+        if not _INSIDE_A_NUMBER.search(text[max(0, start - 2) : start]):
+            match = expression.match(text[start : start + len(written) + 40].lower())
+            if match and match[0] == written and not match["range_scale"]:
+                return True
+    return False
 
 
 def _places(word: str, text: str) -> Iterator[int]:
