@@ -40,7 +40,7 @@ def plain(text: str) -> str:
 
 
 def ngrams(text: str) -> list[int]:
-    """The buckets of its pairs and first words, and of each different word and that word's pieces."""
+    """The buckets of its pairs and first words, and of each different word and its pieces."""
     words, order = _words_and_order(text)
     return [*order, *(bucket for word in words for bucket in _buckets_of(word))]
 
