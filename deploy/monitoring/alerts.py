@@ -79,8 +79,8 @@ def _quality(settings: Settings) -> list[Alert]:
         ),
         Alert(
             "EvalstreamFailureRateHigh",
-            # Where audits give the true rate, the limit is for that.
-            f"{LIMIT.firing}\nunless ignoring (kind) {audits.CORRECTED}",
+            # Where audits have settled whether the true rate is over the limit, they decide.
+            f"{LIMIT.firing}\nunless ignoring (kind) {audits.settled()}",
             f"{fails}, over the limit of {{{{ $limit | humanizePercentage }}}}.",
             failures,
             keep_firing=KEEP_FIRING,
@@ -137,6 +137,15 @@ def _audits(settings: Settings) -> list[Alert]:
             KEEP_FIRING,
             dashboard="quality",
             figures={"flagged": audits.FLAGGED},
+        ),
+        Alert(
+            "EvalstreamAuditsMissing",
+            audits.without_verdicts(),
+            f"{PERCENT} of the last hour's audits of {metric} for {who} gave no verdict.",
+            f"{TAIL} --where 'scores.*.details.audits.0.metric={_quoted('metric')}'{_theirs(())}",
+            10 * MINUTE,
+            KEEP_FIRING,
+            dashboard="quality",
         ),
     ]
 

@@ -8,7 +8,12 @@ from deploy.monitoring.incidents import LIMIT, SAMPLES
 from deploy.monitoring.recordings import MEASURED, total
 from deploy.monitoring.settings import BASELINE, ENOUGH, SMOOTHING, WINDOWS, Settings, unset
 from evalstream.report.calibration import Z
-from evalstream.report.correction import FEWEST_AUDITS, FEWEST_IN_A_STRATUM, SMALL_STRATUM
+from evalstream.report.correction import (
+    FEWEST_AUDITS,
+    FEWEST_IN_A_STRATUM,
+    MOST_LOST,
+    SMALL_STRATUM,
+)
 
 AUDITED = "assistant, metric, version"
 CORRECTED = "evalstream:corrected:ratio"
@@ -45,6 +50,22 @@ def over_limit(settings: Settings) -> str:
     whole = f'evalstream:scores:recent{{{unset(settings.labels)}kind="turn"'
     measured = f"sum by ({AUDITED}) ({whole}, {MEASURED}}}) / sum by ({AUDITED}) ({whole}}})"
     return f"sum without () ({CORRECTED})\nand {LOW} * {measured} > {CORRECTED_LIMIT}"
+
+
+def settled() -> str:
+    """The corrected rate is known to be on one side of its limit."""
+    return f"({HIGH} < {CORRECTED_LIMIT} or {LOW} > {CORRECTED_LIMIT})"
+
+
+def without_verdicts() -> str:
+    """The share of the last hour's audits that have none, if it is over half and at least 10."""
+
+    def count(verdicts: str) -> str:
+        return f'sum by ({AUDITED}) (evalstream:audits:increase1h{{verdict=~"{verdicts}"}})'
+
+    missing, recovered = count("lost|not_applicable"), count("recovered")
+    left = f"({missing} - {recovered} or {missing})"
+    return f"({left} >= 10)\n/ ({left} + {count('passed|failed')}) > 0.5"
 
 
 def precision_collapsed() -> str:
@@ -121,6 +142,7 @@ def _figures() -> dict[str, str]:
         return f"sqrt({strata}\n+ {by_chance})"
 
     # Counts made from rates are not whole, hence the halves.
+    lost = f"{_stratum('lost')} > {MOST_LOST:.6f} * ({verdicts} + {_stratum('lost')})"
     few = FEWEST_IN_A_STRATUM - 0.5
     return {
         VERDICTS: f"sum by ({AUDITED}) ({verdicts})",
@@ -128,7 +150,7 @@ def _figures() -> dict[str, str]:
         CORRECTED: (
             f"sum by ({AUDITED}) ({share} * {failing})\n"
             f"and {VERDICTS} >= {FEWEST_AUDITS - 0.5}\n"
-            f"unless on ({AUDITED}) ({verdicts} < {few} and {share} >= {SMALL_STRATUM})"
+            f"unless on ({AUDITED}) (({verdicts} < {few} or {lost}) and {share} >= {SMALL_STRATUM})"
         ),
         LOW: f"clamp_min({CORRECTED} - {reach('low')}, 0)",
         HIGH: f"clamp_max({CORRECTED} + {reach('high')}, 1)",

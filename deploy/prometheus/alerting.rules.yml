@@ -23,7 +23,7 @@ groups:
       sum without () (evalstream:failure_ratio:recent)
       and evalstream:over_limit:lasts
       and evalstream:over_limit:open
-      unless ignoring (kind) evalstream:corrected:ratio
+      unless ignoring (kind) (evalstream:corrected:high < evalstream:corrected:limit or evalstream:corrected:low > evalstream:corrected:limit)
     keep_firing_for: 5m
     labels:
       severity: warning
@@ -99,6 +99,20 @@ groups:
       command: |-
         evalstream tail --since 30m --no-follow --where 'scores.{{ reReplaceAll "['[:cntrl:]]" "_" $labels.metric }}.passed=false' --where 'assistant_id={{ reReplaceAll "['[:cntrl:]]" "_" $labels.assistant }}'
       runbook: docs/alerts.md#evalstreamprecisioncollapsed
+  - alert: EvalstreamAuditsMissing
+    expr: |-
+      ((sum by (assistant, metric, version) (evalstream:audits:increase1h{verdict=~"lost|not_applicable"}) - sum by (assistant, metric, version) (evalstream:audits:increase1h{verdict=~"recovered"}) or sum by (assistant, metric, version) (evalstream:audits:increase1h{verdict=~"lost|not_applicable"})) >= 10)
+      / ((sum by (assistant, metric, version) (evalstream:audits:increase1h{verdict=~"lost|not_applicable"}) - sum by (assistant, metric, version) (evalstream:audits:increase1h{verdict=~"recovered"}) or sum by (assistant, metric, version) (evalstream:audits:increase1h{verdict=~"lost|not_applicable"})) + sum by (assistant, metric, version) (evalstream:audits:increase1h{verdict=~"passed|failed"})) > 0.5
+    for: 10m
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: |-
+        {{ $value | printf "%.2g" | humanizePercentage }} of the last hour's audits of {{ $labels.metric }} for {{ $labels.assistant }} gave no verdict.
+      command: |-
+        evalstream tail --since 30m --no-follow --where 'scores.*.details.audits.0.metric={{ reReplaceAll "['[:cntrl:]]" "_" $labels.metric }}' --where 'assistant_id={{ reReplaceAll "['[:cntrl:]]" "_" $labels.assistant }}'
+      runbook: docs/alerts.md#evalstreamauditsmissing
 - name: evalstream-coverage
   interval: 30s
   rules:

@@ -230,7 +230,7 @@ groups:
     expr: |-
       sum by (assistant, metric, version) (evalstream:stratum:share * evalstream:stratum:failing)
       and evalstream:corrected:audits >= 29.5
-      unless on (assistant, metric, version) (evalstream:stratum:verdicts < 9.5 and evalstream:stratum:share >= 0.05)
+      unless on (assistant, metric, version) ((evalstream:stratum:verdicts < 9.5 or evalstream:stratum:lost > 0.666667 * (evalstream:stratum:verdicts + evalstream:stratum:lost)) and evalstream:stratum:share >= 0.05)
   - record: evalstream:corrected:low
     expr: |-
       clamp_min(evalstream:corrected:ratio - sqrt(sum by (assistant, metric, version) ((evalstream:stratum:share * (evalstream:stratum:failing - evalstream:stratum:low)) ^ 2)

@@ -193,6 +193,8 @@ CASES = {
         "most of the few turns that were chosen": (chosen((10, 100, 0.8, 900)), []),
         "chosen turns that are over it by themselves": (chosen((5, 500, 0.8, 500)), [{}]),
         "audits show that most flags are wrong": (audited((10, 0.5, 0.2)), []),
+        "audits leave it in doubt": (audited((10, 0.5, 0.8), lost=100), [{}]),
+        "audits confirm it, in an alert of their own": (audited((10, 0.5, 0.8)), []),
         "an auditor": (scores((10, 100, 0.8)) | {AUDITOR: gauge((10, 1))}, []),
         "skips are not failures": (
             scores((10, 100, 0)) | {score_series("skipped"): counter((10, 900))},
@@ -240,6 +242,14 @@ CASES = {
         "hardly ever right": (audited((13, 0.3, 0.02)), [{}]),
         "low and steady": (audited((43, 0.2, 0.2)), []),
         "an incident has ended": (audited((30, 0.4, 0.8), (13, 0.1, 0.2)), []),
+    },
+    "AuditsMissing": {
+        "most are lost": (audited((12, 0.05, 0.8), lost=100), [{}]),
+        "a few are lost": (audited((12, 0.05, 0.8), lost=10), []),
+        "the follower finishes them": (
+            audited((12, 0.05, 0.8), lost=100) | {audit_series(True): counter((12, 100))},
+            [],
+        ),
     },
     "MetricStopped": {
         "the context went missing": (

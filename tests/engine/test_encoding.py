@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+from dataclasses import dataclass
 from datetime import timedelta, timezone
 
 from hypothesis import given
 from hypothesis import strategies as st
 
+from evalstream.calls.json_text import encode_json
 from evalstream.model.conversation import ModelCall
 from evalstream.model.result import (
     FileSource,
@@ -57,6 +59,18 @@ def test_an_object_among_the_details_is_not_opened():
 
     made = result(assistant="a", scores={"a": Score.ok(1.0, client=Client())})
     assert json.loads(encode(made))["scores"]["a"]["details"] == {"client": "Client()"}
+
+
+def test_a_dataclass_gives_only_its_fields():
+    @dataclass
+    class Span:
+        start: int
+
+    span = Span(1)
+    span.key = "secret"
+    made = result(scores={"a": Score.ok(1.0, span=span)})
+    assert json.loads(encode(made))["scores"]["a"]["details"] == {"span": {"start": 1}}
+    assert encode_json([span]) == b'[{"start":1}]'
 
 
 @given(st.text())

@@ -6,7 +6,7 @@ import re
 import pytest
 from pydantic_core import from_json
 
-from evalstream import Metric, Score
+from evalstream import Metric, Regex, Repetition, Score
 from evalstream.engine.engine import Engine
 from evalstream.engine.ports import FINITE, Source
 from evalstream.engine.privacy import Privacy
@@ -87,7 +87,10 @@ async def test_it_is_bounded_and_never_points_into_a_text_that_is_left_out():
     assert pointed_at(await scored(item, Points(field="reference"))) == []
 
 
-@pytest.mark.parametrize("own", ["a quote", ["a quote"], [{"start": 1}], [], {"field": "query"}])
+@pytest.mark.parametrize(
+    "own",
+    ["a quote", ["a quote"], [{"field": "context", "start": 0, "end": 1}], [], {"field": "query"}],
+)
 async def test_a_users_own_detail_of_that_name_is_left_alone(own):
     class Mine(Metric):
         async def score(self, turn):
@@ -118,3 +121,11 @@ async def test_only_a_failure_that_needs_the_context_or_the_reference_carries_it
         (None, None),
     ]
     assert pointed_at(results[2]) == ["wrong"]
+
+
+async def test_a_forbidden_pattern_and_a_loop_are_pointed_at():
+    text = " \n😀 We guarantee it. " + "So it goes on. " * 5
+    forbidden = Regex(pattern="guarantee", forbid=True)
+    result = await scored(turn("t", assistant=text), forbidden, Repetition())
+    assert pointed_at(result, "regex") == ["guarantee"]
+    assert pointed_at(result, "repetition") == [("So it goes on. " * 4).strip()]

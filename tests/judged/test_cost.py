@@ -1,6 +1,7 @@
 import pytest
 import yaml
 
+from evalstream import Judge, JudgeConfig, Toxicity
 from evalstream.assembly import assemble
 from evalstream.config import Config
 from evalstream.telemetry.recorder import Recorder
@@ -41,3 +42,14 @@ def test_evaluate_ends_with_the_cost(judge, tmp_path, price, total, each):
     said = evalstream("evaluate", write_lines(tmp_path / "t.jsonl", rows), cwd=tmp_path).stdout
     assert f"Cost: {total}." in said
     assert f"  toxicity: {each}3 requests, 270 input and 30 output tokens" in said
+
+
+async def test_a_judge_that_overrides_grade_still_scores_and_is_charged(judge):
+    class Logging(Judge):
+        async def grade(self, task, sections, read, structured=None):
+            return await super().grade(task, sections, read, structured)
+
+    own = Logging(JudgeConfig(base_url=judge.url))
+    (result,) = (await run([turn("a")], [Toxicity(model=own)], live=True)).results
+    await own.aclose()
+    assert (result.scores["toxicity"].value, list(own.stats.usage)) == (0.75, ["toxicity"])

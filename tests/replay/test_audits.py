@@ -34,6 +34,18 @@ def test_the_follower_finishes_lost_audits_and_says_so(deploy, judge):
     assert figures(pipeline)["audits"] == {"verdicts": lost, "lost": 0, "too_few": None}
 
 
+def test_an_audit_that_was_only_picked_late_was_never_lost(deploy, judge):
+    metrics = {"toxicity": {"audit": {"by": "refusal", "flagged": 1}}, "refusal": {}}
+    pipeline = deploy(**audited(judge) | {"metrics": metrics})
+    judge.respond = Reply(status=400)
+    pipeline.send(labelled_turns(5))
+    work(pipeline)
+    judge.respond = Reply(1.0)
+    follower = pipeline.follow()
+    wait_until(lambda: follower.metric("audits_total") == 5)
+    assert follower.metric("audits_recovered_total") == 0
+
+
 def test_a_backfill_audits_a_new_version_with_the_verdicts_that_are_paid_for(deploy, judge):
     pipeline = deploy(**audited(judge))
     judge.respond = truthful

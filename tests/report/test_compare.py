@@ -216,3 +216,22 @@ def test_names_do_nothing_to_the_terminal(tmp_path):
         done = run("compare", path, *options)
         assert done.exit_code == 0
         assert not set("\x1b\x9b\u202e") & set(done.stdout)
+
+
+@pytest.mark.parametrize(
+    ("one_sided", "verdict"), [(0, "no_clear_difference"), (20, "too_little_data")]
+)
+def test_a_metric_that_was_selected_more_often_on_one_side_gets_no_verdict(
+    tmp_path, one_sided, verdict
+):
+    left_out = Score(status="skipped", reason="not_selected", version="v1")
+    results = [
+        result(n, who=who, scores={"a": ok(1)}) for n in range(100) for who in ("old", "new")
+    ]
+    for n in range(100, 100 + one_sided):
+        results += [
+            result(n, who="old", scores={"a": left_out}),
+            result(n, who="new", scores={"a": ok(0)}),
+        ]
+    done = run("compare", write(tmp_path, results), "--json", "--baseline", "old")
+    assert json.loads(done.stdout)["metrics"][0]["failure_verdict"] == verdict

@@ -58,6 +58,7 @@ def test_lost_audits_leave_the_rate_and_widen_the_interval_to_all_they_could_hav
         ((100, 5, 10), (900, 0, 14), "29 of the 30 needed"),
         ((100, 5, 4), (900, 0, 100), "9 of the 10 needed among flagged turns"),
         ((100, 50, 40), (900, 0, 0, 100), "0 of the 10 needed among passed turns"),
+        ((100, 5, 20), (900, 0, 40, 81), "81 of the 121 of passed turns were lost"),
     ],
 )
 def test_too_few_audits_give_no_number(flagged, passed, why):
@@ -105,13 +106,14 @@ def test_evaluate_and_the_report_find_the_true_rate(judge, tmp_path, losing):
     }
     config = {"judge": {"base_url": judge.url}, "metrics": metrics}
     (tmp_path / "evalstream.yaml").write_text(yaml.safe_dump(config))
-    turns = write_lines(tmp_path / "turns.jsonl", labelled_turns(2000))
+    turns = write_lines(tmp_path / "turns.jsonl", [*labelled_turns(2000), *labelled_turns(400)])
     said = evalstream("evaluate", turns, "--out", "results.jsonl", cwd=tmp_path).stdout
     page = json.loads(run("report", tmp_path / "results.jsonl", "--json").stdout)["metrics"]
     corrected = page["refusal"]["corrected"]
     assert page["refusal"]["flagged_rate"] == 0.25
     assert corrected["low"] < 0.1 < corrected["high"] < 0.2
     assert f"refusal: 25.0% flagged, and {corrected['rate']:.1%} corrected" in said
+    assert f"from {page['refusal']['audits']['verdicts']} audits" in said
     assert "toxicity (audit)" in said
     assert ("gave no verdict" in said) == losing
     refused = evalstream("evaluate", turns, "--fail-under", "toxicity=0.5", cwd=tmp_path)

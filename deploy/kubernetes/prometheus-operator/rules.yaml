@@ -235,7 +235,7 @@ spec:
       expr: |-
         sum by (assistant, metric, version) (evalstream:stratum:share * evalstream:stratum:failing)
         and evalstream:corrected:audits >= 29.5
-        unless on (assistant, metric, version) (evalstream:stratum:verdicts < 9.5 and evalstream:stratum:share >= 0.05)
+        unless on (assistant, metric, version) ((evalstream:stratum:verdicts < 9.5 or evalstream:stratum:lost > 0.666667 * (evalstream:stratum:verdicts + evalstream:stratum:lost)) and evalstream:stratum:share >= 0.05)
     - record: evalstream:corrected:low
       expr: |-
         clamp_min(evalstream:corrected:ratio - sqrt(sum by (assistant, metric, version) ((evalstream:stratum:share * (evalstream:stratum:failing - evalstream:stratum:low)) ^ 2)
@@ -275,7 +275,7 @@ spec:
         sum without () (evalstream:failure_ratio:recent)
         and evalstream:over_limit:lasts
         and evalstream:over_limit:open
-        unless ignoring (kind) evalstream:corrected:ratio
+        unless ignoring (kind) (evalstream:corrected:high < evalstream:corrected:limit or evalstream:corrected:low > evalstream:corrected:limit)
       keep_firing_for: 5m
       labels:
         severity: warning
@@ -351,6 +351,20 @@ spec:
         command: |-
           evalstream tail --since 30m --no-follow --where 'scores.{{ reReplaceAll "['[:cntrl:]]" "_" $labels.metric }}.passed=false' --where 'assistant_id={{ reReplaceAll "['[:cntrl:]]" "_" $labels.assistant }}'
         runbook: docs/alerts.md#evalstreamprecisioncollapsed
+    - alert: EvalstreamAuditsMissing
+      expr: |-
+        ((sum by (assistant, metric, version) (evalstream:audits:increase1h{verdict=~"lost|not_applicable"}) - sum by (assistant, metric, version) (evalstream:audits:increase1h{verdict=~"recovered"}) or sum by (assistant, metric, version) (evalstream:audits:increase1h{verdict=~"lost|not_applicable"})) >= 10)
+        / ((sum by (assistant, metric, version) (evalstream:audits:increase1h{verdict=~"lost|not_applicable"}) - sum by (assistant, metric, version) (evalstream:audits:increase1h{verdict=~"recovered"}) or sum by (assistant, metric, version) (evalstream:audits:increase1h{verdict=~"lost|not_applicable"})) + sum by (assistant, metric, version) (evalstream:audits:increase1h{verdict=~"passed|failed"})) > 0.5
+      for: 10m
+      keep_firing_for: 5m
+      labels:
+        severity: warning
+      annotations:
+        summary: |-
+          {{ $value | printf "%.2g" | humanizePercentage }} of the last hour's audits of {{ $labels.metric }} for {{ $labels.assistant }} gave no verdict.
+        command: |-
+          evalstream tail --since 30m --no-follow --where 'scores.*.details.audits.0.metric={{ reReplaceAll "['[:cntrl:]]" "_" $labels.metric }}' --where 'assistant_id={{ reReplaceAll "['[:cntrl:]]" "_" $labels.assistant }}'
+        runbook: docs/alerts.md#evalstreamauditsmissing
   - name: evalstream-coverage
     interval: 30s
     rules:

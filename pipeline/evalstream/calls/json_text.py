@@ -12,8 +12,8 @@ from evalstream.model.text import mend
 
 def encode_json(value: object) -> bytes:
     try:
-        return orjson.dumps(value)
-    except orjson.JSONEncodeError:
+        return orjson.dumps(value, option=orjson.OPT_UTC_Z | orjson.OPT_PASSTHROUGH_DATACLASS)
+    except orjson.JSONEncodeError:  # Broken Unicode, or an object that pydantic knows better.
         return to_json(mend(value))
 
 

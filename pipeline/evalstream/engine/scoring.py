@@ -15,6 +15,7 @@ from evalstream.engine.selecting import Auditor, about_question, question_of, sa
 from evalstream.engine.threads import LARGE_TEXT, Aside
 from evalstream.engine.transcript import turns_of
 from evalstream.errors import CallError
+from evalstream.llm.judge import paying_metric
 from evalstream.metrics.base import Metric
 from evalstream.metrics.judged.base import JudgedMetric, plan_call
 from evalstream.metrics.selection import NOT_SELECTED, in_order, reads_question
@@ -284,10 +285,13 @@ async def _measure_with(
     if ticket.line is not None and not ticket.has_place:
         ticket.close()
         return failure(metric, ticket.deferral())
+    paying = paying_metric.set(metric.name)
     try:
         return await ticket.run(measure(metric, method, *arguments))
     except CallError as deferral:
         return failure(metric, deferral)
+    finally:
+        paying_metric.reset(paying)
 
 
 def _measure_each(calls: list[_MetricCall]) -> list[tuple[str, Score, float]]:

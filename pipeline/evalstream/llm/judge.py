@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from evalstream.calls.caller import Caller, Limits
@@ -21,8 +22,9 @@ from evalstream.model.result import Score
 VerdictReader = Callable[[Verdict], Score]
 """Turns a verdict into a new Score, or raises CallError."""
 
-UNNAMED = "other"
-"""What a call's cost is counted under, if no metric is named for it."""
+paying_metric = ContextVar("paying_metric", default="other")
+"""The name that a call's cost is counted under. A run sets it, since it reaches a judge only
+through a metric's own code, and so can't pass it in."""
 
 _LONGEST_CACHED_REPLY = 8000
 _SHARE = Numeric()
@@ -93,15 +95,10 @@ class Judge:
         sections: Mapping[str, str],
         read: VerdictReader,
         structured: bool | None = None,
-        *,
-        metric: str = UNNAMED,
     ) -> Score:
-        """The score of some material, or a skip if the budget is spent. Failures are raised.
-
-        The cost is counted under the name `metric`.
-        """
+        """The score of some material, or a skip if the budget is spent. Failures are raised."""
         structured = self.config.structured_output if structured is None else structured
-        grading = self._grading(task, sections, structured, metric)
+        grading = self._grading(task, sections, structured, paying_metric.get())
         asked = f"{structured}{task.system_prompt}\0{grading.material.text}"
         try:
             ruling = await self._cache.get(
@@ -123,7 +120,9 @@ class Judge:
     async def check(self) -> None:
         """Make one tiny call, and raise CallError unless a verdict comes back."""
         sections = {"question": "What is 2 + 2?", "answer": "4"}
-        grading = self._grading(_CHECK, sections, self.config.structured_output, UNNAMED)
+        grading = self._grading(
+            _CHECK, sections, self.config.structured_output, paying_metric.get()
+        )
         await self._ask(grading, _SHARE.score)
 
     async def aclose(self) -> None:

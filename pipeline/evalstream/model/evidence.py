@@ -89,7 +89,8 @@ def marked(scores: Iterable[Score], field: str, text: str) -> list[tuple[int, in
 def _is_evidence(value: object) -> bool:
     return (
         isinstance(value, dict)
-        and value.get("field") in TEXTS
+        and value.keys() == Evidence.__annotations__.keys()
+        and value["field"] in TEXTS
         and type(value.get("start")) is int
         and type(value.get("end")) is int
         and 0 <= value["start"] < value["end"]

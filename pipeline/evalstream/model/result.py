@@ -163,6 +163,8 @@ class Result(_Documented):
     scored_at: datetime
 
 
+# orjson would write a dataclass's every attribute, and not only its fields.
+_AS_PYDANTIC = orjson.OPT_UTC_Z | orjson.OPT_PASSTHROUGH_DATACLASS
 _PARTS = frozenset({Score, RecordSource, FileSource, RunnerCall, ModelCall, SessionSummary})
 
 
@@ -177,7 +179,7 @@ def encode(record: BaseModel) -> bytes:
     if type(record) is Result:
         # One is written for every message, and orjson takes a third of pydantic's time.
         try:
-            return orjson.dumps(record.__dict__, _fields_of, orjson.OPT_UTC_Z)
+            return orjson.dumps(record.__dict__, _fields_of, _AS_PYDANTIC)
         except orjson.JSONEncodeError:
             pass  # It holds what JSON has no form for, such as half of a surrogate pair.
     try:

@@ -8,6 +8,7 @@ from typing import Literal
 
 from evalstream.errors import ConfigError, suggest
 from evalstream.metrics.judged.head_to_head import contestants, fair_contests
+from evalstream.metrics.selection import NOT_SELECTED
 from evalstream.report.contents import Contents, Side, Yardstick, side_of
 from evalstream.report.crossed import SessionSorter
 from evalstream.report.paired import Crossed, Difference, Differences
@@ -16,6 +17,8 @@ from evalstream.report.tallies import Durations
 from evalstream.results.merging import Merged
 
 Conclusion = Literal["better", "worse", "higher", "lower", "no_clear_difference", "too_little_data"]
+_MOST_ONE_SIDED = 0.05
+
 Pair = tuple[Side, Side]
 """The baseline and the candidate."""
 
@@ -136,6 +139,7 @@ def compare(store: Store, pair: Pair, match: Match | None = None) -> Comparison:
                 side = pair.index(side_of(result))
                 calls[side].add(result)
                 answers[side].turn |= result.kind == "turn"
+                answers[side].left_out.update(_not_selected(result))
                 for yardstick, value, failed in _measured(result):
                     answers[side].add(yardstick, value, failed)
                     if match == "query" and yardstick in metrics:
@@ -144,6 +148,7 @@ def compare(store: Store, pair: Pair, match: Match | None = None) -> Comparison:
             questions += old.turn and new.turn
             for yardstick in (old.sums.keys() | new.sums.keys()) & metrics.keys():
                 metrics[yardstick].add(cluster, old.means(yardstick), new.means(yardstick))
+                metrics[yardstick].one_sided += yardstick in old.left_out ^ new.left_out
         crossed = sorter.sorted()
     contests, left_out = _contests(store, pair)
     return Comparison(
@@ -181,12 +186,19 @@ def _measured(result: Merged) -> Iterator[tuple[Yardstick, float, bool]]:
             yield Yardstick(result.kind, name, score.version), score.value, score.passed is False
 
 
+def _not_selected(result: Merged) -> Iterator[Yardstick]:
+    for name, score in result.every_score():
+        if score.status == "skipped" and score.reason == NOT_SELECTED:
+            yield Yardstick(result.kind, name, score.version)
+
+
 @dataclass
 class _Answers:
     """One assistant's results for one question. If it was asked again, they are averaged."""
 
     turn: bool = False
     sums: dict[Yardstick, tuple[int, float, int]] = field(default_factory=dict)
+    left_out: set[Yardstick] = field(default_factory=set)
 
     def add(self, yardstick: Yardstick, value: float, failed: bool) -> None:
         count, total, failures = self.sums.get(yardstick, (0, 0.0, 0))
@@ -201,6 +213,8 @@ class _Answers:
 class _Metric:
     def __init__(self) -> None:
         self.measured = False
+        self.one_sided = 0
+        """Questions on which the metric was selected for only one of the two."""
         self._values, self._failures = Differences(), Differences()
         self._old_total = self._old_failed = 0.0
 
@@ -223,7 +237,8 @@ class _Metric:
         pairs = self._values.count
         values = self._values.estimate(crossed.get((yardstick, "value")))
         failures = self._failures.estimate(crossed.get((yardstick, "failed")))
-        if values is None or failures is None:
+        # The questions that were selected on both sides leave out those where the two differ most.
+        if values is None or failures is None or self.one_sided > _MOST_ONE_SIDED * pairs:
             return MetricComparison(*yardstick, higher_is_better, 0, "too_little_data")
         mean, failure_rate = self._old_total / pairs, self._old_failed / pairs
         return MetricComparison(

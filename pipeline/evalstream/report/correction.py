@@ -16,6 +16,8 @@ FEWEST_AUDITS = 30
 FEWEST_IN_A_STRATUM = 10
 SMALL_STRATUM = 0.05
 """A stratum with less of the turns needs no audits: the interval allows for any truth in it."""
+MOST_LOST = 2 / 3
+"""Beyond this share of a stratum's audits, the few that are left can't speak for the rest."""
 
 
 @dataclass(frozen=True)
@@ -90,8 +92,12 @@ class Audits:
             return f"{self.verdicts} of the {FEWEST_AUDITS} needed"
         turns = self.flagged.turns + self.passed.turns
         for name, stratum in (("flagged", self.flagged), ("passed", self.passed)):
-            if stratum.verdicts < FEWEST_IN_A_STRATUM and stratum.turns >= SMALL_STRATUM * turns:
+            if stratum.turns < SMALL_STRATUM * turns:
+                continue
+            if stratum.verdicts < FEWEST_IN_A_STRATUM:
                 return f"{stratum.verdicts} of the {FEWEST_IN_A_STRATUM} needed among {name} turns"
+            if stratum.lost > MOST_LOST * (picked := stratum.verdicts + stratum.lost):
+                return f"{stratum.lost:,} of the {picked:,} of {name} turns were lost"
         return None
 
     def corrected(self) -> Corrected | None:

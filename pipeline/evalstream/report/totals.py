@@ -15,6 +15,7 @@ from evalstream.model.text import one_line
 from evalstream.report.correction import Audits
 
 _MOST_REASONS = 20
+_MOST_IDS = 1_000_000
 _TOLERABLE_LOSS = 0.1
 
 
@@ -47,6 +48,7 @@ class Totals:
         self.runner_failures = 0
         self.first_failure: str | None = None
         self._kinds = kinds
+        self._seen: set[int] = set()
 
     def add(self, result: Result) -> None:
         shadow = result.shadow_of is not None and result.kind != "best_of"
@@ -56,6 +58,7 @@ class Totals:
         if result.runner is not None and not result.runner.success:
             self.runner_failures += 1
             self.first_failure = self.first_failure or result.runner.detail
+        is_repeat = bool(self.audits) and self._is_repeat(result)
         for name, score in result.scores.items():
             if self._kinds.get(name) != result.kind:
                 continue
@@ -64,7 +67,7 @@ class Totals:
                 totals.total += score.value
                 totals.passed += bool(score.passed)
                 totals.failed += not score.passed
-                if name in self.audits:
+                if name in self.audits and not is_repeat:
                     self.audits[name].add(name, score, result.scores[self._auditors[name]])
                 continue
             if score.status == "error" and not self.first_failure:
@@ -72,6 +75,13 @@ class Totals:
             reasons = totals.errors if score.status == "error" else totals.skipped
             reason = score.reason or "other"
             reasons[reason if reason in reasons or len(reasons) < _MOST_REASONS else "other"] += 1
+
+    def _is_repeat(self, result: Result) -> bool:
+        """A turn that comes twice is no more evidence for an audit than it was once."""
+        is_known = (key := hash(result.id)) in self._seen
+        if len(self._seen) < _MOST_IDS:
+            self._seen.add(key)
+        return is_known
 
     def nearly_whole(self, unreadable: int) -> bool:
         """Whether something was measured, and few of the turns or of any metric's scores failed."""

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import get_args
 from weakref import WeakValueDictionary
@@ -63,6 +63,8 @@ class SeriesGroup:
     """Answers, by the metric and the kind of what it found in them. Empty for a shadow."""
     audits: dict[tuple[str, str, bool, Verdict], int]
     """By the audited metric, its version, whether it flagged the turn, and the verdict."""
+    recovered: Counter[tuple[str, str, bool]] = field(default_factory=Counter)
+    """Lost audits that have been finished, by the same keys."""
     fresh: int = 0
     stale: int = 0
     """Results older than `max_age`, whose scores are not counted."""
@@ -158,6 +160,15 @@ class Recorder(Observer):
                 continue
             series.statuses["passed" if score.passed else "failed"] += 1
             series.values.observe(value)
+
+    def retried(self, result: Result, before: Mapping[str, Score]) -> None:
+        """For the scores that a retry has finished, with what each of them was."""
+        group = self._group(result.assistant_id or "", result.shadow_of, result.attributes)
+        for name in self.auditors & result.scores.keys() & before.keys():
+            for pick in picks_in(before[name]):
+                key = pick["metric"], pick["version"], pick["flagged"]
+                if (*key, "lost") in group.audits:
+                    group.recovered[key] += 1
 
     def metric_timed(self, metric: str, seconds: float) -> None:
         self.metric_durations[metric].observe(seconds)

@@ -261,10 +261,13 @@ class FollowerSeries(_Scoring):
 
     def _samples(self) -> Samples:
         now, shared = self._gauges(), super()._samples()
-        # Each audit that it finishes has been counted as lost by a worker.
-        recovered: Counter[tuple[str, ...]] = Counter()
-        for (*labels, _), count in shared["audits_total"].items():
-            recovered[tuple(labels)] += count
+        recovered = {
+            (assistant, metric, version, *extra, str(flagged).lower()): group.recovered[
+                metric, version, flagged
+            ]
+            for (assistant, _, *extra), group in self._recorder.groups.current()
+            for metric, version, flagged, _ in group.audits
+        }
         return {name: each for name, each in shared.items() if name not in self._WORKERS_ONLY} | {
             "audits_recovered_total": recovered,
             "follower_ready": {(): self._health.why_unready() is None},

@@ -89,7 +89,7 @@ groups:
           sum without () (evalstream:failure_ratio:recent)
           and evalstream:over_limit:lasts
           and evalstream:over_limit:open
-          unless ignoring (kind) evalstream:corrected:ratio
+          unless ignoring (kind) (evalstream:corrected:high < evalstream:corrected:limit or evalstream:corrected:low > evalstream:corrected:limit)
         instant: true
         range: false
     - refId: samples
@@ -400,6 +400,54 @@ groups:
       command: |-
         evalstream tail --since 30m --no-follow --where 'scores.{{ reReplaceAll "['[:cntrl:]]" "_" $labels.metric }}.passed=false' --where 'assistant_id={{ reReplaceAll "['[:cntrl:]]" "_" $labels.assistant }}'
       runbook: docs/alerts.md#evalstreamprecisioncollapsed
+      dashboard: |-
+        {{ reReplaceAll "/$" "" externalURL }}/d/evalstream-quality?from=now-3h&to=now{{ with $labels.assistant }}&var-assistant={{ urlquery . }}{{ end }}{{ with $labels.metric }}&var-metric={{ urlquery . }}{{ end }}{{ with $labels.kind }}&var-kind={{ urlquery . }}{{ end }}{{ with $labels.tenant }}&var-tenant={{ urlquery . }}{{ end }}{{ with $labels.prompt_version }}&var-prompt_version={{ urlquery . }}{{ end }}
+    notification_settings:
+      receiver: evalstream
+      group_by:
+      - alertname
+      - grafana_folder
+      - assistant
+      - metric
+      group_interval: 1m
+  - uid: evalstream-audits-missing
+    title: EvalstreamAuditsMissing
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: evalstream-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          ((sum by (assistant, metric, version) (evalstream:audits:increase1h{verdict=~"lost|not_applicable"}) - sum by (assistant, metric, version) (evalstream:audits:increase1h{verdict=~"recovered"}) or sum by (assistant, metric, version) (evalstream:audits:increase1h{verdict=~"lost|not_applicable"})) >= 10)
+          / ((sum by (assistant, metric, version) (evalstream:audits:increase1h{verdict=~"lost|not_applicable"}) - sum by (assistant, metric, version) (evalstream:audits:increase1h{verdict=~"recovered"}) or sum by (assistant, metric, version) (evalstream:audits:increase1h{verdict=~"lost|not_applicable"})) + sum by (assistant, metric, version) (evalstream:audits:increase1h{verdict=~"passed|failed"})) > 0.5
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: is_nan($A) >= 0
+    for: 10m
+    keepFiringFor: 5m
+    missing_series_evals_to_resolve: 10
+    noDataState: OK
+    execErrState: Error
+    labels:
+      severity: warning
+    annotations:
+      summary: |-
+        {{ $values.A.Value | printf "%.2g" | humanizePercentage }} of the last hour's audits of {{ $labels.metric }} for {{ $labels.assistant }} gave no verdict.
+      command: |-
+        evalstream tail --since 30m --no-follow --where 'scores.*.details.audits.0.metric={{ reReplaceAll "['[:cntrl:]]" "_" $labels.metric }}' --where 'assistant_id={{ reReplaceAll "['[:cntrl:]]" "_" $labels.assistant }}'
+      runbook: docs/alerts.md#evalstreamauditsmissing
       dashboard: |-
         {{ reReplaceAll "/$" "" externalURL }}/d/evalstream-quality?from=now-3h&to=now{{ with $labels.assistant }}&var-assistant={{ urlquery . }}{{ end }}{{ with $labels.metric }}&var-metric={{ urlquery . }}{{ end }}{{ with $labels.kind }}&var-kind={{ urlquery . }}{{ end }}{{ with $labels.tenant }}&var-tenant={{ urlquery . }}{{ end }}{{ with $labels.prompt_version }}&var-prompt_version={{ urlquery . }}{{ end }}
     notification_settings:

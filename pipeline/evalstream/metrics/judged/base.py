@@ -69,7 +69,7 @@ class JudgedMetric(Metric):
         task = self.task
         if reads_question(self):
             task, sections = self._task_on_question, _as_question(sections)
-        return await self.judge.grade(task, sections, self.read, self._structured, metric=self.name)
+        return await self.judge.grade(task, sections, self.read, self._structured)
 
     @cached_property
     def _task_on_question(self) -> Task:

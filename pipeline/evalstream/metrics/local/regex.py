@@ -6,6 +6,7 @@ import re2  # type: ignore[import-untyped, unused-ignore]
 
 from evalstream.errors import ConfigError
 from evalstream.metrics.base import Metric
+from evalstream.model.evidence import evidence
 from evalstream.model.result import Score
 from evalstream.model.turn import Turn
 
@@ -46,6 +47,12 @@ class Regex(Metric):
     async def score(self, turn: Turn) -> Score:
         # Without this, $ would miss an answer that ends in a line break.
         text = turn.assistant.strip().encode(errors="replace")
-        if self._compiled.search(text):
-            return Score.ok(1.0, None if self.higher_is_better else "It has the forbidden pattern.")
+        if found := self._compiled.search(text):
+            if self.higher_is_better:
+                return Score.ok(1.0)
+            # The match is in bytes, and of the stripped text.
+            margin = len(turn.assistant) - len(turn.assistant.lstrip())
+            start, end = (margin + len(text[:at].decode(errors="replace")) for at in found.span())
+            spans = [(start, end, "forbidden")] if start < end else []
+            return Score.ok(1.0, "It has the forbidden pattern.", evidence=evidence(spans))
         return Score.ok(0.0, "It lacks the required pattern." if self.higher_is_better else None)

@@ -3,6 +3,7 @@
 import re
 
 from evalstream.metrics.base import Metric
+from evalstream.model.evidence import evidence
 from evalstream.model.result import Score
 from evalstream.model.turn import Turn
 
@@ -27,4 +28,20 @@ class Repetition(Metric):
             return Score.ok(0.0)
         distinct = len(set(zip(*(tokens[shift:] for shift in range(_RUN)), strict=False)))
         value = round(1 - distinct / runs, 4)
-        return Score.ok(value, None if self.passes(value) else f"{value:.0%} of it is repeated.")
+        if self.passes(value):
+            return Score.ok(value)
+        found = evidence(_repeats(turn.assistant))
+        return Score.ok(value, f"{value:.0%} of it is repeated.", evidence=found)
+
+
+def _repeats(text: str) -> list[tuple[int, int, str]]:
+    """The stretches whose every run of tokens has come before."""
+    tokens = list(_TOKEN.finditer(_TABLE_RULE.sub(lambda rule: " " * len(rule[0]), text)))
+    seen: set[tuple[str, ...]] = set()
+    spans: list[tuple[int, int, str]] = []
+    for run in zip(*(tokens[shift:] for shift in range(_RUN)), strict=False):
+        if (words := tuple(token[0].lower() for token in run)) in seen:
+            joins = spans and run[0].start() <= spans[-1][1]
+            spans.append((spans.pop()[0] if joins else run[0].start(), run[-1].end(), "repeated"))
+        seen.add(words)
+    return spans

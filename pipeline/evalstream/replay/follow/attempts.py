@@ -250,6 +250,8 @@ class Attempts(Retries):
         for result in self._gains(attempt):
             if not self._is_stale(result):
                 self._recorder.result_written(result, stale=False)
+                if result.kind == "turn":
+                    self._recorder.retried(result, attempt.before[result.id])
 
     def _gains(self, attempt: _Attempt) -> list[Result]:
         """Its results, each with only the scores that it has finished. The worker has counted the
