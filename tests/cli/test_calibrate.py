@@ -208,3 +208,16 @@ def test_it_says_why_no_threshold_has_that_rate(calibrate, good, message):
     result = calibrate(rows, "--false-alarms", "0.05")
     assert (result.exit_code, "AUROC" in result.stdout) == (1, True)
     assert message in result.stderr
+
+
+def test_a_label_is_found_as_a_spreadsheet_spells_it(calibrate):
+    rows = ["Query,Response,LABEL", f"Hi,{REFUSES},１", f"Hi,{HELPS},0"]
+    assert json.loads(calibrate(rows, "--json", file="rows.csv").stdout)["scored"] == 2
+
+
+def test_results_can_be_labelled_and_their_sessions_are_no_mistake(calibrate):
+    ids = {"id": "1", "session_id": "s", "assistant_id": "a"}
+    base = ids | {"scores": {}, "scored_at": "2026-01-01T00:00:00Z", "kind": "turn", "query": "Hi"}
+    rows = [base | {"assistant": REFUSES, "label": 1}, base | {"assistant": HELPS, "label": 0}]
+    result = calibrate([*rows, base | {"kind": "session", "query": None}], "--json")
+    assert (result.exit_code, unscored(json.loads(result.stdout))) == (0, {"not_a_turn": 1})

@@ -1,6 +1,7 @@
 """Reading and scoring labelled rows, and keeping count of what became of each."""
 
 import heapq
+import unicodedata
 from collections import Counter
 from collections.abc import AsyncGenerator, Iterable, Iterator
 from dataclasses import asdict, dataclass
@@ -11,8 +12,9 @@ from evalstream.engine.ports import Mode, Sink, Source
 from evalstream.engine.privacy import Privacy
 from evalstream.engine.run import Run
 from evalstream.engine.transcript import Transcript
-from evalstream.errors import ConfigError
+from evalstream.errors import ConfigError, UnreadableError
 from evalstream.formats.files import Row
+from evalstream.formats.names import fold
 from evalstream.metrics.base import Metric
 from evalstream.metrics.selection import select_every_turn
 from evalstream.model.conversation import (
@@ -30,6 +32,7 @@ from evalstream.model.settings import InputOptions, WorkLimits
 from evalstream.model.text import one_line
 from evalstream.model.work import Delivery
 from evalstream.report.calibration import Agreement, Scored
+from evalstream.results.parsing import parse
 
 _LABELS = dict.fromkeys(("1", "1.0", "true", "yes"), True) | dict.fromkeys(
     ("0", "0.0", "false", "no"), False
@@ -115,7 +118,9 @@ class LabelReader:
     def read(self, rows: Iterable[Row], *, sessions: bool = False) -> Iterator[Labelled]:
         for row in rows:
             source = str(row.source)
-            if row.error is not None:
+            if row.error is not None and _is_result_of_no_turn(row):
+                self._left_out.add("skipped", "not_a_turn")
+            elif row.error is not None:
                 self._left_out.add("rejected", row.error.code, f"{source}: {row.error.in_full}")
             elif not row.items:
                 self._left_out.add("skipped", "filtered")
@@ -126,8 +131,10 @@ class LabelReader:
 
     def _label(self, batch: Batch, source: str) -> bool | None:
         field = self._field
-        given = (batch.model_extra or {}).get(field, batch.attributes.get(field))
-        text = "" if given is None else str(given).strip().lower()
+        fields = batch.attributes | (batch.model_extra or {})
+        alike = (value for name, value in fields.items() if fold(name) == fold(field))
+        given = fields[field] if field in fields else next(alike, None)
+        text = "" if given is None else unicodedata.normalize("NFKC", str(given)).strip().lower()
         if text in _THUMBS:
             # A thumb says that the answer is good, which is label 0 where 1 is the bad thing.
             self.thumbs += 1
@@ -257,6 +264,14 @@ class Calibration(Source, Sink):
 
     def _shown(self, text: str) -> str:
         return _shown(text, self._privacy, _EXCERPT)
+
+
+def _is_result_of_no_turn(row: Row) -> bool:
+    """A file of results also has those of sessions, which hold no question and are no mistake."""
+    try:
+        return isinstance(row.content, bytes) and parse(row.content).kind != "turn"
+    except UnreadableError:
+        return False
 
 
 def _shown(text: str, privacy: Privacy, width: int) -> str:
