@@ -1,8 +1,10 @@
 import asyncio
+import gc
 import hashlib
 import json
 import sys
 import threading
+import weakref
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -377,3 +379,22 @@ async def test_a_result_is_counted_only_once_it_is_confirmed():
     confirmation.set_result(None)
     await task
     assert counted == ["1"]
+
+
+async def test_a_metric_that_raises_leaves_no_turn_for_the_collector():
+    class Marker:
+        pass
+
+    class Raises(Metric):
+        async def score(self, turn):
+            marker = Marker()
+            alive.add(marker)
+            raise ValueError
+
+    alive = weakref.WeakSet()
+    gc.disable()
+    try:
+        sink = await run([turn("a")], [Raises()], live=True)
+        assert (sink.results[0].scores["raises"].reason, len(alive)) == ("metric_failed", 0)
+    finally:
+        gc.enable()

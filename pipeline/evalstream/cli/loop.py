@@ -11,9 +11,10 @@ T = TypeVar("T")
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:
-    # At its default pace, the collector walks the thousands of messages in flight too often.
+    # The collector runs when this many more objects are made than freed. Thousands of calls in
+    # flight swing that by tens of thousands, and walking them took an eighth of the CPU.
     gc.freeze()
-    gc.set_threshold(20_000, 10, 10)
+    gc.set_threshold(100_000, 2, 10)
     # How long a thread at work on a large text keeps the loop waiting, after each system call.
     sys.setswitchinterval(0.001)
     if sys.platform == "win32":

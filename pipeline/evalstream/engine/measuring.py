@@ -109,7 +109,11 @@ async def _by_deadline(metric: Metric, call: Callable[[], Coroutine[Any, Any, An
     if not task.done() or (late and task.cancelled()):
         raise TimeoutError
     if isinstance(result := task.result(), BaseException):
-        raise result
+        try:
+            raise result
+        finally:
+            # Its traceback holds this frame, so these would keep the turn until a collection.
+            del result, task
     return result
 
 
