@@ -280,3 +280,9 @@ def test_an_embedder_knows_words_that_no_row_had_and_must_stay_the_same(tmp_path
     assert passed == {"so": False, "good": True}
     tiny_model(tmp_path / "embedder", vectors | {"bad": [1, 1]}, output="last_hidden_state")
     assert "has changed since" in evalstream("evaluate", "new.jsonl").stderr
+
+
+def test_calibrate_warns_that_a_learned_metric_may_know_the_rows():
+    learn(labelled(), m={"type": "learned", "path": "off-brand.json"})
+    assert "learned from" in run("calibrate", "rows.jsonl", "--metric", "m", "--json").stderr
+    assert not run("calibrate", "rows.jsonl", "--metric", "refusal").stderr

@@ -29,3 +29,9 @@ def test_an_unknown_name_is_a_wrong_call():
     result = metrics("grounded")
     assert result.exit_code == 2
     assert "Did you mean 'groundedness'" in result.stderr
+
+
+def test_trained_metrics_stand_apart_and_name_their_extra():
+    local, trained = metrics("learned", "empty", "classifier").stdout.split("by a trained model:")
+    assert "empty" in local and "[learn]" not in local
+    assert trained.count("evalstream[learn]") == 2

@@ -18,6 +18,7 @@ from evalstream.errors import EvalstreamError
 from evalstream.formats.files import read_file
 from evalstream.formats.settings import FileOptions
 from evalstream.metrics.learned.folds import FOLDS
+from evalstream.metrics.learned.learned import Learned
 from evalstream.metrics.text.masking import mask
 from evalstream.model.text import one_line
 from evalstream.report.calibration import AtThreshold, ForFalseAlarms, for_false_alarms
@@ -30,6 +31,10 @@ _FIGURES = {
     "specificity": "Specificity",
     "f1": "F1",
 }
+_MAY_KNOW_THE_ROWS = (
+    "Warning: this metric is learned, and is nearly always right about the rows that it was "
+    "learned from. These figures and thresholds hold only if none of those rows is in this file."
+)
 
 
 @click.command()
@@ -92,6 +97,8 @@ def command(
 
     for problem in (*calibration.left_out.problems, *calibration.left_out.advice()):
         click.echo(one_line(problem, 600), err=True)
+    if isinstance(metric, Learned):
+        click.echo(_MAY_KNOW_THE_ROWS, err=True)
     chosen, agreement = None, calibration.agreement
     try:
         if false_alarms and agreement.positives and agreement.negatives:
@@ -111,7 +118,7 @@ def _chosen(chosen: ForFalseAlarms, name: str, config: Config) -> Iterator[str]:
     yield ""
     yield (
         f"For at most {chosen.target * 100:g}% false alarms, the threshold is {chosen.threshold}. "
-        f"On rows that it wasn't fitted to ({FOLDS} folds, split by session):"
+        f"On rows that it wasn't chosen on ({FOLDS} folds, split by session):"
     )
     yield table_line("False alarms", chosen.false_alarms)
     yield table_line("Failures caught", chosen.failures_caught)

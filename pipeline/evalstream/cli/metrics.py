@@ -13,6 +13,12 @@ from evalstream.metrics.catalog import DEFAULT_METRICS, METRICS
 from evalstream.metrics.judged.base import JudgedMetric
 from evalstream.options import load, parameters
 
+_LOCAL, _TRAINED, _JUDGED = "Local", "Local, by a trained model", "Judged, by the config's judge"
+_EXTRA = {
+    "classifier": "Takes the extra evalstream[learn].",
+    "learned": "Takes the extra evalstream[learn] to fit, and to score only with an embedder.",
+}
+
 
 @click.command()
 @click.argument("names", metavar="[NAME]...", nargs=-1)
@@ -45,8 +51,8 @@ def _describe(name: str) -> dict[str, Any]:
 
 
 def _listing(described: list[dict[str, Any]]) -> Iterator[str]:
-    for judged, title in ((False, "Local"), (True, "Judged, by the config's judge")):
-        metrics = [metric for metric in described if metric["judged"] == judged]
+    for title in (_LOCAL, _TRAINED, _JUDGED):
+        metrics = [metric for metric in described if _title_of(metric) == title]
         if metrics:
             yield f"{title}:"
         for metric in metrics:
@@ -57,12 +63,20 @@ def _listing(described: list[dict[str, Any]]) -> Iterator[str]:
     yield "* Runs when the config names no metrics. All take threshold, sample, where and when."
 
 
+def _title_of(metric: dict[str, Any]) -> str:
+    return _JUDGED if metric["judged"] else _TRAINED if metric["name"] in _EXTRA else _LOCAL
+
+
 def _facts(metric: dict[str, Any]) -> str:
     needs = [*metric["needs"], *["a judge"] * metric["judged"]]
     facts = [f"Needs {', '.join(needs) or 'nothing'}."]
     if metric["scope"] != "turn":
         facts.append(f"Scores a {metric['scope']}.")
-    if metric["scope"] != "tournament":
+    if metric["name"] in _EXTRA:
+        facts.append(_EXTRA[metric["name"]])
+    if metric["name"] == "learned":
+        facts.append("Its file says what passes.")
+    elif metric["scope"] != "tournament":
         facts.append(
             f"Passes {'from' if metric['higher_is_better'] else 'under'} {metric['threshold']:g}."
         )
