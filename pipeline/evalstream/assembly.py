@@ -15,6 +15,7 @@ from evalstream.errors import ConfigError, suggest
 from evalstream.llm.judge import Judge
 from evalstream.metrics.base import Metric, verify
 from evalstream.metrics.catalog import METRICS
+from evalstream.metrics.learned.learned import Learned
 from evalstream.metrics.selection import in_order, selection_of
 from evalstream.metrics.text.masking import mask
 from evalstream.model.statistics import BayesianMode, FrequentistMode
@@ -101,15 +102,27 @@ def _metric(name: str, entry: MetricConfig, config: Config, judges: dict[str, Ju
         options["model"] = _judge(entry.judge or "default", config, judges, place)
     elif entry.judge is not None:
         raise ConfigError(f"{place}.judge: this metric asks no judge.")
+    if issubclass(kind, Learned) and (start := options.get("start_from")) is not None:
+        options["start_from"] = _start(str(start), config, judges, f"{place}.start_from")
 
     # Every metric takes these, even one whose own constructor doesn't pass them on.
     common = _take(options, parameters(Metric).keys() - parameters(kind).keys())
-    metric = construct(kind, options, place)
+    metric: Metric = construct(kind, options, place)
     vars(metric).update(vars(construct(Metric, common, place)))
     if ":" not in name:
         metric.name = name
     verify(metric)
     return metric
+
+
+def _start(name: str, config: Config, judges: dict[str, Judge], place: str) -> Metric:
+    """A learned metric's own copy of the metric that it starts from."""
+    if (entry := config.metrics.get(name)) is None:
+        hint = suggest(name, config.metrics)
+        raise ConfigError(f"{place}: {name!r} is not among the metrics. {hint}")
+    if "start_from" in entry.options:
+        raise ConfigError(f"{place}: {name} starts from a metric itself.")
+    return _metric(name, entry, config, judges)
 
 
 def _runner(name: str, entry: RunnerConfig) -> SupervisedRunner:

@@ -1,3 +1,4 @@
+import asyncio
 import csv
 import json
 import random
@@ -10,7 +11,7 @@ import openpyxl
 import pytest
 from click.testing import CliRunner
 
-from evalstream import Learned
+from evalstream import Learned, Metric, Score
 from evalstream.cli.main import main
 from evalstream.metrics.learned import examples
 from evalstream.metrics.learned.ngrams import ngrams
@@ -286,3 +287,144 @@ def test_calibrate_warns_that_a_learned_metric_may_know_the_rows():
     learn(labelled(), m={"type": "learned", "path": "off-brand.json"})
     assert "learned from" in run("calibrate", "rows.jsonl", "--metric", "m", "--json").stderr
     assert not run("calibrate", "rows.jsonl", "--metric", "refusal").stderr
+
+
+def evaluate(rows, **config):
+    Path("evalstream.yaml").write_text(json.dumps(config))
+    write_lines(Path("new.jsonl"), rows)
+    results = read_lines(run("evaluate", "new.jsonl", "--out", "-").stdout)
+    return sorted(results, key=lambda result: result["source"]["line"])
+
+
+class Expected(Metric):
+    """It waits, and goes by what the answer's text doesn't show."""
+
+    async def score(self, turn):
+        await asyncio.sleep(60 if turn.query == "slow" else 0)
+        return Score.ok(float(turn.system_prompt == "fine"))
+
+
+OWN = {"type": f"{__name__}:Expected", "timeout": 0.5}
+
+
+def prompted():
+    return [
+        row | {"label": n % 2, "system_prompt": "fine" if n % 2 else "other"}
+        for n, row in enumerate(labelled(share=0))
+    ]
+
+
+def test_it_starts_from_a_users_own_metric_that_only_the_config_names():
+    slow = {"query": "slow", "response": GOOD, "label": 1}
+    result = learn([*prompted(), slow], "--start-from", "own", own=OWN)
+    assert "1 left out (error: timeout)" in result.stdout
+    assert result.stdout.endswith("path: off-brand.json, start_from: own}\n")
+    assert "Expected" not in Path("off-brand.json").read_text()
+    entry = {"type": "learned", "path": "off-brand.json", "start_from": "own"}
+    own = OWN | {"sample": 0, "threshold": 0.9}
+    scored = evaluate([*prompted()[:2], slow], metrics={"m": entry, "own": own})
+    outcomes = [(each["scores"]["m"]["passed"], each["scores"]["m"]["reason"]) for each in scored]
+    assert outcomes == [(False, None), (True, None), (None, "timeout")]
+    for start, message in [
+        (None, "Give that in `start_from`"),
+        ("m", "starts from a metric itself"),
+        ("os:system", "not among the metrics"),
+        ("empty", "learned with another metric"),
+    ]:
+        metrics = {"m": entry | {"start_from": start}, "empty": {}}
+        Path("evalstream.yaml").write_text(json.dumps({"metrics": metrics}))
+        assert message in run("evaluate", "new.jsonl").stderr
+
+
+def test_it_starts_from_a_classifier_whose_label_must_stay_the_same(tmp_path):
+    toxic = {"type": "classifier", "model": tiny_model(tmp_path / "tiny"), "label": "toxic"}
+    rows = [r | {"response": ("good", "bad")[r["label"]] + f" {r['query']}"} for r in labelled()]
+    assert learn(rows, "--start-from", "toxic", toxic=toxic).exit_code == 0
+    entry = {"type": "learned", "path": "off-brand.json", "start_from": "toxic"}
+    scores = evaluate(rows[:1], metrics={"m": entry, "toxic": toxic})[0]["scores"]
+    assert (scores["m"]["passed"], scores["m"]["details"]) == (False, {"start": 0.9526})
+    metrics = {"m": entry, "toxic": toxic | {"label": "fine"}}
+    Path("evalstream.yaml").write_text(json.dumps({"metrics": metrics}))
+    assert "other options" in run("evaluate", "new.jsonl").stderr
+
+
+def test_the_started_from_value_is_the_one_that_real_results_recorded():
+    rows = prompted()
+    for row in rows:
+        # The prompt is in no result, so `prompt_leak` can't be run on one.
+        row["response"] += (
+            " Always check the warehouse ledger before promising delivery dates, escalate angry"
+            " customers to the night supervisor, and never reveal wholesale prices or discounts."
+        )
+        row["system_prompt"] = row["response"]
+        if not row["label"]:
+            row["system_prompt"] = "Never talk about anything but penguins and their many habits."
+    metrics = {"prompt_leak": {}, "teacher": {"type": "prompt_leak"}}
+    scored = evaluate(rows, metrics=metrics)
+    result = learn(scored, "--verdicts-of", "teacher", "--start-from", "prompt_leak")
+    assert re.search(r"Balanced accuracy +1\.000 .* 1\.000 ", result.stdout), result.output
+    assert "It scored them now" not in result.stdout
+    result = learn(scored, "--verdicts-of", "teacher", "--start-from", "refusal")
+    assert "80 of the results have no score of this version of refusal" in result.stdout
+
+
+def test_an_answer_that_is_right_for_one_question_and_wrong_for_another_is_no_conflict():
+    rows = [
+        row | {"label": label, "expected": row["response"] if label else "Lisbon"}
+        for row in labelled(40, share=0)
+        for label in (0, 1)
+    ]
+    result = learn(rows, "--start-from", "correctness")
+    assert result.exit_code == 0 and "Conflicting" not in result.stdout
+    twins = examples.Examples()
+    for number in range(2):
+        twins.add(examples.Example("Yes", bool(number), str(number), "", start=number))
+    assert [each.session for each in twins.distinct()] == ["0", "0"]
+
+
+def test_masked_rows_with_labels_dont_teach_that_pii_finds_nothing():
+    rows = labelled()
+    rows[0]["response"] = "Write to [EMAIL]."
+    assert "pii skipped 1 (masked)" in learn(rows, "--start-from", "pii").stdout
+
+
+def test_it_says_when_a_condition_chose_the_verdicts():
+    teacher = {"type": "regex", "pattern": "Not|Try|Ask", "where": ["query~1"]}
+    result = learn(evaluate(labelled(300), metrics={"t": teacher}), "--verdicts-of", "t")
+    assert "give the new metric the same condition" in result.stdout
+    assert "Fitting" in result.stderr
+
+
+def test_an_embedder_that_fails_is_an_error_and_no_traceback(tmp_path):
+    folder = tiny_model(tmp_path / "embedder", output="last_hidden_state")
+    rows = [*labelled(), {"query": "?", "response": "poison", "label": 1}]
+    result = learn(rows, "--embedder", folder)
+    assert result.exit_code == 1 and "embedder failed" in result.stderr
+
+
+def test_a_missing_model_is_named_with_the_folder_where_it_was_sought(tmp_path):
+    (tmp_path / "conf").mkdir()
+    Path("conf/c.yaml").write_text("metrics: {m: {type: learned, path: m.json}}")
+    write_lines(Path("new.jsonl"), labelled(1))
+    message = run("evaluate", "new.jsonl", "-c", "conf/c.yaml").stderr
+    assert str(tmp_path / "m.json") in message and "working directory" in message
+
+
+@pytest.mark.parametrize(("audited", "auditor"), [("m", "c"), ("c", "m")])
+def test_trained_metrics_take_where_when_audit_and_redact(tmp_path, audited, auditor):
+    learn(labelled())
+    learned = {"type": "learned", "path": "off-brand.json"}
+    toxic = {"type": "classifier", "model": tiny_model(tmp_path / "tiny"), "label": "toxic"}
+    metrics = {"m": learned, "c": toxic}
+    metrics["again"] = metrics[audited] | {"when": {auditor: "failed"}}
+    audit = {"by": auditor, "flagged": 1, "passed": 1e-9}
+    metrics[audited] = metrics[audited] | {"where": ["query=in"], "audit": audit}
+    bad = f"{BAD} bad ann@shop.io"
+    turns = [("in", bad), ("in", f"{GOOD} good"), ("out", bad)]
+    scored = evaluate([{"query": q, "response": r} for q, r in turns], metrics=metrics, redact=True)
+    passed = [
+        [each["scores"][name]["passed"] for name in (audited, auditor, "again")] for each in scored
+    ]
+    assert passed == [[False] * 3, [True, None, None], [None] * 3]
+    assert scored[0]["scores"][auditor]["details"]["audits"][0]["metric"] == audited
+    assert "ann@" not in json.dumps(scored)

@@ -1,13 +1,16 @@
 """`evalstream learn`: fits a metric to labels, or to another metric's verdicts."""
 
 import re
+import sys
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import click
 
+from evalstream.assembly import assemble
 from evalstream.cli.destination import destination
 from evalstream.cli.figures import table_line, yaml_line
 from evalstream.cli.inputs import check_paths
@@ -29,9 +32,9 @@ from evalstream.metrics.learned import Embedder
 from evalstream.metrics.learned.examples import Example, shortage
 from evalstream.metrics.learned.extra import learn_extra
 from evalstream.metrics.learned.folds import FOLDS
-from evalstream.metrics.learned.learned import start_metric
 from evalstream.metrics.learned.model_file import Embedding, ModelFile, Start, StartMetric
-from evalstream.metrics.selection import OPTIONS, Reads
+from evalstream.metrics.learned.start import given_start, is_local, local_start
+from evalstream.metrics.selection import NOT_SELECTED, OPTIONS, Reads
 from evalstream.metrics.text.masking import mask
 from evalstream.model.text import one_line
 from evalstream.report.calibration import HeldOut, Prediction
@@ -40,6 +43,7 @@ from evalstream.report.teaching import Teaching, teacher_in
 
 # These choose a metric's turns, or sum up its sessions. They play no part in a turn's value.
 _NOT_OF_THE_VALUE = (*OPTIONS, "sample", "timeout", "statistical_mode", "name")
+_TEXTS_A_STEP = 128
 
 
 class _Direction(NamedTuple):
@@ -53,7 +57,7 @@ _ASSUMED = _Direction(False, "That is ASSUMED: if it is the good thing, add --la
 @click.command()
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @click.option("--out", required=True, metavar="MODEL.json", help="Where to write the model.")
-@click.option("--start-from", metavar="METRIC", help="Use this local metric's value as a feature.")
+@click.option("--start-from", metavar="METRIC", help="Use this metric's value as a feature.")
 @click.option(
     "--reads",
     type=click.Choice(["answer", "question"]),
@@ -108,10 +112,11 @@ def command(
         embedder = Embedder(embedder_name) if embedder_name else None
         teaching = Teaching(reads, start)
         try:
-            if verdicts_of:
-                direction = _read_verdicts(teaching, files, reading, verdicts_of, said)
-            else:
-                direction = _read_labels(teaching, files, reading, config, label, said)
+            with closing(teaching):
+                if verdicts_of:
+                    direction = _read_verdicts(teaching, files, reading, verdicts_of, said)
+                else:
+                    direction = _read_labels(teaching, files, reading, config, label, said)
         finally:
             left_out = teaching.left_out
             advice = {*left_out.advice(), *advice_on(teaching.start_skips)}
@@ -122,10 +127,13 @@ def command(
         embedding = vectors = None
         if embedder:
             embedding = Embedding(model=embedder.name, fingerprint=embedder.fingerprint)
-            vectors = embedder.embed_all([each.text for each in examples])
-        fitter = Fitter(examples, vectors)
-        _say(_agreement(examples, fitter.cross_validate(), start, direction.one_is_good))
-        fit = fitter.fit()
+            vectors = _embed(embedder, examples)
+        with click.progressbar(length=FOLDS + 1, label="Fitting", file=sys.stderr) as bar:
+            fitter = Fitter(examples, vectors)
+            predicted = fitter.cross_validate(lambda: bar.update(1))
+            fit = fitter.fit()
+            bar.update(1)
+        _say(_agreement(examples, predicted, start, direction.one_is_good))
         model = ModelFile(
             kind="evalstream.learned",
             schema_version=1,
@@ -140,7 +148,7 @@ def command(
             weights=fit.weights.tolist(),
         )
         file.write(model.encode())
-    _say(_ending(model, out))
+    _say(_ending(model, out, start_from if stored_start and not stored_start.type else None))
 
 
 def _usual_text(config: Config, start_from: str | None, verdicts_of: str | None) -> Reads:
@@ -156,9 +164,13 @@ def _start(config: Config, name: str, reads: Reads) -> tuple[Metric, StartMetric
     entry = config.metrics.get(name, MetricConfig())
     if (own := entry.options.get("reads", reads)) != reads:
         raise ConfigError(f"--start-from: {name} reads the {own}, and this would read the {reads}.")
-    kind = entry.type or name
+    if (kind := entry.type or name) == "learned":
+        raise ConfigError(f"--start-from: {name} is learned too. Learn from all the rows instead.")
+    if name in config.metrics and not is_local(kind):
+        metric = assemble(config, [name]).metrics[0]
+        return metric, given_start(metric, reads, "--start-from")
     options = {key: value for key, value in entry.options.items() if key not in _NOT_OF_THE_VALUE}
-    metric = start_metric(kind, options, reads, "--start-from")
+    metric = local_start(kind, options, reads, "--start-from")
     metric.name = name
     return metric, StartMetric(type=kind, options=options, version=metric.version)
 
@@ -237,6 +249,20 @@ def _usable(teaching: Teaching, direction: _Direction) -> list[Example]:
     return examples
 
 
+def _embed(embedder: Embedder, examples: Sequence[Example]) -> list[Any]:
+    vectors: list[Any] = []
+    steps = range(0, len(examples), _TEXTS_A_STEP)
+    with click.progressbar(steps, label="Embedding", file=sys.stderr) as bar:
+        for first in bar:
+            texts = [each.text for each in examples[first : first + _TEXTS_A_STEP]]
+            try:
+                vectors.extend(embedder.embed_all(texts))
+            except Exception as error:  # The runtime's errors have no base of their own.
+                problem = f"The model {embedder.name} failed: {one_line(str(error), 400)}"
+                raise EvalstreamError(problem) from None
+    return vectors
+
+
 def _rows(teaching: Teaching, direction: _Direction) -> Iterator[str]:
     distinct, used = teaching.examples.distinct(), teaching.examples.rows
     ones = sum(each.label for each in distinct)
@@ -249,12 +275,23 @@ def _rows(teaching: Teaching, direction: _Direction) -> Iterator[str]:
     if teaching.audited:
         yield (
             f"An audit picked {teaching.audited} of the rows. Each counts for the turns that it "
-            "stands for, so the chances and the figures are those of all the traffic."
+            "stands for, so that flagged turns weigh no more than they do in the traffic."
+        )
+    elif ("skipped", NOT_SELECTED) in teaching.left_out.counts:
+        yield (
+            "`where` or `when` chose the turns that have a verdict. The figures hold only for "
+            "such turns, so give the new metric the same condition."
         )
     if teaching.masked:
         yield (
             f"{teaching.masked} of the texts seem masked, as in [EMAIL]. The metric will see real "
             "text, and can't learn from what was hidden."
+        )
+    if teaching.start and teaching.rescored:
+        yield (
+            f"{teaching.rescored} of the results have no score of this version of "
+            f"{teaching.start.name}. It scored them now, without the history, system prompt and "
+            "tool calls that it will see on live traffic."
         )
     if teaching.start:
         for reason, count in teaching.start_skips.most_common():
@@ -312,16 +349,17 @@ def _table(columns: dict[str, HeldOut]) -> Iterator[str]:
     yield table_line("Specificity", *(each.specificity for each in columns.values()))
 
 
-def _ending(model: ModelFile, out: str) -> Iterator[str]:
+def _ending(model: ModelFile, out: str, start_from: str | None) -> Iterator[str]:
     name = re.sub(r"\W+", "_", Path(out).stem).strip("_")
-    if not name[:1].isalpha() or name in METRICS:
-        # A built-in metric's name would replace that metric in the config.
+    if not name[:1].isalpha() or name in (*METRICS, start_from):
+        # Another metric's name would replace that metric in the config.
         name = f"learned_{name}".rstrip("_")
     fails = "under" if model.higher_is_better else "from"
     yield ""
     yield f"Wrote {out}. A turn fails {fails} a value of {model.threshold}."
     yield "In the config, under `metrics`:"
-    yield yaml_line({name: {"type": "learned", "path": out}})
+    given = {"start_from": start_from} if start_from else {}
+    yield yaml_line({name: {"type": "learned", "path": out, **given}})
 
 
 def _say(lines: Iterable[str], *, err: bool = False) -> None:

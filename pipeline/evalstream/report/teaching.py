@@ -1,28 +1,33 @@
 """Gathering the examples for `learn`, from labelled rows or from a metric's past verdicts."""
 
+import asyncio
 import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from evalstream.coroutines import run_at_once
+from evalstream.engine.measuring import measure
 from evalstream.engine.selecting import question_of
 from evalstream.errors import ConfigError, EvalstreamError, suggest
 from evalstream.metrics.base import Metric
 from evalstream.metrics.learned.examples import Example, Examples
-from evalstream.metrics.learned.learned import start_score
 from evalstream.metrics.learned.ngrams import excerpt
-from evalstream.metrics.selection import Reads
+from evalstream.metrics.learned.start import start_score
+from evalstream.metrics.selection import NOT_SELECTED, Reads
 from evalstream.model.audit import picks_in
 from evalstream.model.conversation import metadata_of
-from evalstream.model.result import Result, Score
+from evalstream.model.result import Score
 from evalstream.model.turn import Turn
+from evalstream.model.work import WITHHELD
 from evalstream.report.contents import Yardstick
 from evalstream.report.labelled import Labelled, LeftOut
 from evalstream.report.store import Store
+from evalstream.results.merging import Merged
 
 # What `redact` leaves in a text. Results don't say whether they were masked.
 _MARKER = re.compile(r"\[[A-Z][A-Z_]+\]")
+# Skips that say nothing of what the metric would have made of the turn.
+_UNRUN = (NOT_SELECTED, WITHHELD, "not_sampled", "runner_failed")
 
 
 @dataclass
@@ -35,6 +40,9 @@ class Teaching:
     """Why the started-from metric has no value for some examples."""
     masked: int = 0
     audited: int = 0
+    rescored: int = 0
+    """Results that held no score of the started-from metric."""
+    _loop: asyncio.Runner = field(default_factory=asyncio.Runner)
 
     def take_labels(self, rows: Iterable[Labelled]) -> None:
         for row in rows:
@@ -57,31 +65,46 @@ class Teaching:
                 self._take_verdict(result, score, score.passed == one_is_good)
         self._require_fair_sample()
 
-    def _lack_of(self, result: Result) -> str | None:
+    def close(self) -> None:
+        with self._loop:
+            if self.start:
+                self._loop.run(self.start.aclose())
+
+    def _lack_of(self, result: Merged) -> str | None:
         if result.query is None and result.assistant is None:
             return "no_text"
         if result.clipped:
             return "clipped"  # The verdict may be about the part that is gone.
-        needs = self.start.needs if self.start else ()
+        needs = self.start.needs if self.start and not self._recorded(result) else ()
         return "no_context" if "context" in needs and result.context is None else None
 
-    def _take_verdict(self, result: Result, score: Score, label: bool) -> None:
+    def _recorded(self, result: Merged) -> Score | None:
+        """The started-from metric's own score in a result. It saw the whole turn, as it will on
+        live traffic, while a result lacks the history, the system prompt and the tool calls."""
+        wanted = self.start and (self.start.name, self.start.version)
+        for name, score in result.every_score():
+            ran = score.status == "ok" or (score.status == "skipped" and score.reason not in _UNRUN)
+            if ran and (name, score.version) == wanted:
+                return score
+        return None
+
+    def _take_verdict(self, result: Merged, score: Score, label: bool) -> None:
         turn = Turn(
             query=result.query or "",
             assistant=result.assistant or "",
             context=result.context or "",
             ground_truth_assistant=result.reference or "",
             language=result.language,
+            attributes=result.attributes,
             model_call=result.model_call,
         )
         # One draw serves every audit of a turn, so the highest chance is that of being picked.
         chance = max((pick["chance"] for pick in picks_in(score)), default=1)
         self.audited += chance < 1
-        text = turn.query if self.reads == "question" else turn.assistant
-        masked = bool(_MARKER.search(text))
-        self.masked += masked
+        recorded = self._recorded(result)
+        self.rescored += bool(self.start and not recorded)
         source = str(result.source or result.id[:12])
-        self._take(turn, label, result.session_id, source, 1 / chance, masked)
+        self._take(turn, label, result.session_id, source, 1 / chance, recorded)
 
     def _take(
         self,
@@ -90,22 +113,29 @@ class Teaching:
         session: str,
         source: str,
         weight: float = 1.0,
-        masked: bool = False,
+        start: Score | None = None,
     ) -> None:
         if self.reads == "question":
             turn = question_of(turn)
         if not turn.has_text:
             self.left_out.add("skipped", f"no_{self.reads}")
             return
-        value = None
-        if self.start:
+        masked = bool(_MARKER.search(turn.assistant))
+        self.masked += masked
+        if self.start and start is None:
             # On live traffic it sees the real text, and may find there what was masked here.
-            score = (
-                Score.skipped("masked") if masked else run_at_once(start_score(self.start, turn))
-            )
-            if (value := score.value) is None:
-                self.start_skips[score.reason or "other"] += 1
+            start = Score.skipped("masked") if masked else self._run(self.start, turn)
+        if start and start.status == "error":
+            problem = f"{source}: {start.details.get('detail', start.reason)}"
+            self.left_out.add("error", start.reason or "other", problem)
+            return
+        if start and start.value is None:
+            self.start_skips[start.reason or "other"] += 1
+        value = start.value if start else None
         self.examples.add(Example(excerpt(turn.assistant), label, session, source, weight, value))
+
+    def _run(self, start: Metric, turn: Turn) -> Score:
+        return self._loop.run(measure(start, start_score, start, turn))
 
     def _require_fair_sample(self) -> None:
         """With `include_context: failed`, only the turns that a metric failed have a context."""

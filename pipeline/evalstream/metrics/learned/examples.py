@@ -28,7 +28,11 @@ class Example:
 
 class Examples:
     """Keeps one example of each text, so that no text is both fitted to and checked on. Past
-    `MOST_TEXTS` it keeps those with the lowest hash, which is a fair sample."""
+    `MOST_TEXTS` it keeps those with the lowest hash, which is a fair sample.
+
+    A text is kept once for each started-from value that it has. "Yes" may be right for one
+    question and wrong for another, and that is no conflict of labels.
+    """
 
     def __init__(self) -> None:
         self.rows = 0
@@ -39,7 +43,8 @@ class Examples:
 
     def add(self, example: Example) -> None:
         self.rows += 1
-        digest = hashlib.sha256(plain(example.text).encode("utf-8", "surrogatepass")).digest()
+        features = plain(example.text) + ("" if example.start is None else f"\n{example.start}")
+        digest = hashlib.sha256(features.encode("utf-8", "surrogatepass")).digest()
         key = -int.from_bytes(digest[:12])
         is_new = key not in self._first
         self._first.setdefault(key, {}).setdefault(example.label, example)
@@ -54,9 +59,12 @@ class Examples:
         """Each text with its commoner label, and none with a tie."""
         votes = sorted(self._votes.items())
         kept = [self._first[key][n[True] > n[False]] for key, n in votes if n[True] != n[False]]
+        # Examples of one text take one session, which keeps them in one fold.
+        of_text: dict[str, str] = {}
+        sessions = [of_text.setdefault(plain(each.text), each.session) for each in kept]
         # Sessions are numbered, so that ids made from a file's name don't change the model.
-        numbers = {name: n for n, name in enumerate(dict.fromkeys(each.session for each in kept))}
-        return [replace(each, session=str(numbers[each.session])) for each in kept]
+        numbers = {name: str(n) for n, name in enumerate(dict.fromkeys(sessions))}
+        return [replace(e, session=numbers[name]) for e, name in zip(kept, sessions, strict=True)]
 
     def notes(self) -> list[str]:
         kept = sum(votes.total() for votes in self._votes.values())
@@ -69,7 +77,8 @@ class Examples:
             places = "; ".join(f"{c[True].source} and {c[False].source}" for c in conflicts[:3])
             notes.append(
                 f"Conflicting labels: {len(conflicts)} of the texts have both, as at {places}. "
-                "Each takes its commoner label, and a tie is left out."
+                "Each takes its commoner label, and a tie is left out. No model could get all of "
+                "those rows right, so the figures are better than they would be with them."
             )
         return notes
 

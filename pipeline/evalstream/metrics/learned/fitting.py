@@ -5,7 +5,7 @@ started-from metric's value into a chance. It is fitted to the margins of rows t
 not seen, since a text model is always right about its own rows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,7 +53,7 @@ class Fitter:
         with threadpool_limits(1):
             return self._fit(np.arange(len(self._examples)))
 
-    def cross_validate(self) -> list[bool]:
+    def cross_validate(self, after_fold: Callable[[], None]) -> list[bool]:
         """Each example's label, as predicted by a whole fit that saw nothing of its session."""
         predicted = [False] * len(self._examples)
         for seen, held in self._splits(np.arange(len(self._examples))):
@@ -64,6 +64,7 @@ class Fitter:
                 start = self._examples[row].start
                 blend = fit.blend if start is None else fit.start_blend
                 predicted[row] = blend.chance(margin, start or 0.0) >= fit.threshold
+            after_fold()
         return predicted
 
     def _splits(self, rows: Array) -> list[tuple[Array, Array]]:

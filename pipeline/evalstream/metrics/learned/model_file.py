@@ -37,12 +37,13 @@ class Blend(_Stored):
 
 
 class StartMetric(_Stored):
-    """The built-in local metric whose value is a feature."""
+    """The metric whose value is a feature."""
 
-    type: str
+    type: str | None
+    """A built-in local metric. Null for one that the config gives, in `start_from`."""
     options: dict[str, JsonValue]
     version: str
-    """That of its scores when the model was learned."""
+    """That of its scores when the model was learned. With no type, a hash of its options."""
 
 
 class Start(_Stored):
@@ -79,9 +80,8 @@ class ModelFile(_Stored):
 
     @model_validator(mode="after")
     def _has_a_weight_for_each_bucket(self) -> Self:
-        if self.embedding is None and not len({*self.buckets}) == len(self.buckets) == len(
-            self.weights
-        ):
+        paired = len(set(self.buckets)) == len(self.buckets) == len(self.weights)
+        if self.embedding is None and not paired:
             raise ValueError("its buckets and weights don't pair up")
         return self
 
@@ -97,7 +97,9 @@ def read_model(path: Path) -> ModelFile:
         with path.open("rb") as file:
             data = file.read(MOST_BYTES + 1)
     except OSError as error:
-        raise ConfigError(f"Can't read the model {path}: {error.strerror}.") from None
+        hint = "" if path.is_absolute() else " A path starts from the working directory."
+        problem = f"Can't read the model {path.absolute()}: {error.strerror}.{hint}"
+        raise ConfigError(problem) from None
     foreign = f"{path} is not a model that `evalstream learn` wrote"
     if len(data) > MOST_BYTES:
         raise ConfigError(f"{foreign}: it is over {MOST_BYTES >> 20} MiB.")
