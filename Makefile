@@ -12,7 +12,7 @@ demo: .venv/.base ## Watch made-up traffic go through a real worker
 	@$(BIN)/evalstream demo $(ARGS)
 
 test: .venv/.dev ## Run the tests, and say what had to be skipped
-	$(BIN)/pytest $(or $(ARGS),--numprocesses 3 --dist loadfile)
+	$(BIN)/pytest $(or $(ARGS),--numprocesses 4 --dist loadfile)
 
 lint: .venv/.dev ## Check style, types and imports
 	$(BIN)/ruff check

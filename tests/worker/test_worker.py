@@ -42,8 +42,14 @@ def results_of(pipeline, session, count):
 def test_evaluate_and_the_worker_give_the_same_ids_and_scores(running, tmp_path):
     answers = ["It ships on Monday.", "I can't help with that.", "", "Write to ann@example.com."]
     rows = [
+        # Each states its history, which this worker doesn't gather and `evaluate` would.
         turn(
-            n, f"same-{n % 5}", answers[n % 4], context="Orders ship on Monday.", expected="Monday"
+            n,
+            f"same-{n % 5}",
+            answers[n % 4],
+            context="Orders ship on Monday.",
+            expected="Monday",
+            history=[],
         )
         for n in range(40)
     ]

@@ -119,7 +119,8 @@ def command(
         if ended or replay.progress.statuses:
             click.echo(replay.progress.summary(title + " (dry run)" * dry_run))
             heading = "Estimated cost" if dry_run else "Cost"
-            for line in cost_lines(replay.assembly.judges.values(), heading):
+            priced = [judge for judge in replay.assembly.judges.values() if judge.config.price]
+            for line in cost_lines(priced, heading):
                 click.echo(line)
     if replay.interrupted_at is not None:
         raise KeyboardInterrupt
