@@ -8,7 +8,7 @@ from pydantic_core import to_jsonable_python
 
 from evalstream.engine import records
 from evalstream.metrics.base import Metric
-from evalstream.metrics.selection import Audit, Selection, audits_of, selection_of
+from evalstream.metrics.selection import Audit, MetricSelection, audits_of, selection_of
 from evalstream.model.audit import Pick, picks_in
 from evalstream.model.evidence import evidence_in, with_evidence
 from evalstream.model.result import Score
@@ -22,7 +22,7 @@ _NESTED = frozenset({"source", "model_call", "runner", "event_time"})
 class Selector:
     """For one metric that doesn't run on every turn."""
 
-    def __init__(self, selection: Selection) -> None:
+    def __init__(self, selection: MetricSelection) -> None:
         self.waits_for = list(selection.when)
         self._selection, self._fields = selection, selection.fields
 
@@ -53,7 +53,7 @@ class Auditor(Selector):
     """For a metric that audits others, and runs on no other turn."""
 
     def __init__(self, audits: Mapping[str, Audit]) -> None:
-        super().__init__(Selection())
+        super().__init__(MetricSelection())
         self.waits_for, self._audits = list(audits), audits
 
     def follows(self, session: SessionWork, work: TurnWork | None, scores: Scores) -> bool:

@@ -40,7 +40,7 @@ class Audit(Settings):
 
 
 @dataclass(frozen=True)
-class Selection:
+class MetricSelection:
     where: Where | None = None
     when: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """The outcomes that each of some other metrics must have."""
@@ -93,9 +93,9 @@ def select_every_turn(metric: object) -> None:
         vars(metric).pop(_PREFIX + option, None)
 
 
-def selection_of(metric: object) -> Selection:
+def selection_of(metric: object) -> MetricSelection:
     own = vars(metric)
-    return Selection(**{key: own[_PREFIX + key] for key in OPTIONS if _PREFIX + key in own})
+    return MetricSelection(**{key: own[_PREFIX + key] for key in OPTIONS if _PREFIX + key in own})
 
 
 def reads_question(metric: object) -> bool:

@@ -16,7 +16,7 @@ COMBINATION = "(combination)"
 """Stands for a label's name when it is `max_combinations` that is reached."""
 
 
-class Labelled(Generic[T]):
+class ByLabels(Generic[T]):
     """One `T` for each combination of values, within the caps. Unused ones expire."""
 
     def __init__(

@@ -20,7 +20,7 @@ from evalstream.model.result import ClosedBy, RecordSource, Result, RunnerCall, 
 from evalstream.model.text import one_line
 from evalstream.model.work import Delivery
 from evalstream.telemetry.counts import SCORE, Histogram
-from evalstream.telemetry.labels import COMBINATION, OTHER, Labelled, LabelValues
+from evalstream.telemetry.labels import COMBINATION, OTHER, ByLabels, LabelValues
 from evalstream.telemetry.notices import Notices
 from evalstream.telemetry.settings import TelemetryConfig
 
@@ -91,7 +91,7 @@ class Recorder(Observer):
         }
         self._reasons: set[str] = set()
         self._shared: WeakValueDictionary[str, CommonCounts] = WeakValueDictionary()
-        self.groups = Labelled(config, self._new_group, runners, self._overflowed)
+        self.groups = ByLabels(config, self._new_group, runners, self._overflowed)
         self._notices = Notices()
         # Whatever is known beforehand starts at zero: rate() can't see a first increment.
         outcomes = ("scored", "filtered", "dead_letter")

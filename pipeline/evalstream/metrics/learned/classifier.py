@@ -14,7 +14,7 @@ from evalstream.model.text import one_line
 from evalstream.model.turn import Turn
 
 if TYPE_CHECKING:
-    from evalstream.metrics.learned.onnx_model import Row
+    from evalstream.metrics.learned.onnx_model import ModelInput
 
 Activation = Literal["softmax", "sigmoid", "none"]
 
@@ -25,7 +25,7 @@ _MOST_WINDOWS = 256
 class _Reading(NamedTuple):
     """What the model is shown of a turn."""
 
-    rows: "list[list[Row]]"
+    rows: "list[list[ModelInput]]"
     """For each window of the text: a row with each window of the context, or just one row."""
     cut: dict[str, float]
     """The share that is left out, of each text that doesn't fit."""

@@ -33,7 +33,7 @@ _ROUNDING = 1e-4
 _loaded: WeakValueDictionary[str, "OnnxModel"] = WeakValueDictionary()
 
 
-class Row(NamedTuple):
+class ModelInput(NamedTuple):
     """One input of the model, with its special tokens."""
 
     ids: list[int]
@@ -43,25 +43,25 @@ class Row(NamedTuple):
 class Template:
     """Where a tokenizer puts its special tokens, around one text or around a pair."""
 
-    def __init__(self, example: Row, texts: Sequence[list[int]]) -> None:
+    def __init__(self, example: ModelInput, texts: Sequence[list[int]]) -> None:
         """`example` is what the tokenizer made of `texts`."""
-        self._special: list[Row] = []
+        self._special: list[ModelInput] = []
         self._types: list[int] = []
         done = 0
         for text in texts:
             start = example.ids.index(text[0], done)
-            self._special.append(Row(example.ids[done:start], example.type_ids[done:start]))
+            self._special.append(ModelInput(example.ids[done:start], example.type_ids[done:start]))
             self._types.append(example.type_ids[start])
             done = start + len(text)
-        self._special.append(Row(example.ids[done:], example.type_ids[done:]))
+        self._special.append(ModelInput(example.ids[done:], example.type_ids[done:]))
         self.size = sum(len(special.ids) for special in self._special)
 
-    def fill(self, *texts: list[int]) -> Row:
+    def fill(self, *texts: list[int]) -> ModelInput:
         ids, type_ids = map(list, self._special[0])
         for text, kind, after in zip(texts, self._types, self._special[1:], strict=True):
             ids += text + after.ids
             type_ids += [kind] * len(text) + after.type_ids
-        return Row(ids, type_ids)
+        return ModelInput(ids, type_ids)
 
 
 class OnnxModel:
@@ -102,16 +102,16 @@ class OnnxModel:
         example = self._tokenizer.encode(
             words if texts > 1 else words[0], padding=None, truncation=None
         )
-        return Template(Row(example.ids, example.type_ids), self.tokens(words))
+        return Template(ModelInput(example.ids, example.type_ids), self.tokens(words))
 
-    def run(self, rows: Sequence[Row]) -> list[Numbers]:
+    def run(self, rows: Sequence[ModelInput]) -> list[Numbers]:
         """The output for each row."""
         outputs: dict[int, Numbers] = {}
         for group in self._groups(rows):
             outputs.update(zip(group, self._run_together([rows[i] for i in group]), strict=True))
         return [outputs[index] for index in range(len(rows))]
 
-    def _groups(self, rows: Sequence[Row]) -> Iterator[list[int]]:
+    def _groups(self, rows: Sequence[ModelInput]) -> Iterator[list[int]]:
         """Rows of about one length, since padding costs as much as text does."""
         group: list[int] = []
         for index in sorted(range(len(rows)), key=lambda index: len(rows[index].ids)):
@@ -127,7 +127,7 @@ class OnnxModel:
         if group:
             yield group
 
-    def _run_together(self, rows: Sequence[Row]) -> list[Numbers]:
+    def _run_together(self, rows: Sequence[ModelInput]) -> list[Numbers]:
         lengths = [len(row.ids) for row in rows]
         positions = np.tile(np.arange(max(lengths)), (len(rows), 1))
         mask = positions < np.array(lengths)[:, None]
@@ -145,7 +145,7 @@ class OnnxModel:
             raise CallError("invalid_score", "The model's output is not a finite number.")
         return outputs
 
-    def _ignores_batch_mates(self, rows: list[Row], alone: list[Numbers]) -> bool:
+    def _ignores_batch_mates(self, rows: list[ModelInput], alone: list[Numbers]) -> bool:
         """Dynamic quantization takes its scale from the whole batch, and a graph with no mask
         reads the padding. Either would make a score depend on which turns came with it."""
         try:
