@@ -17,7 +17,7 @@ resources:
 #   - keda
 images:
   # Where you pushed the image that deploy/Dockerfile builds.
-  - {name: evalstream, newName: evalstream, newTag: 0.1.0}
+  - {name: evalstream, newName: evalstream, newTag: 0.2.0}
 # The name ends in a hash of the file, so a changed config rolls the workers.
 configMapGenerator:
   - name: evalstream
