@@ -141,5 +141,7 @@ def _checked(metric: Metric, score: object, trust_details: bool = False) -> Scor
     if score.version:
         # The metric has returned this object before, so it is part of another result.
         score = score.model_copy()
-    vars(score).update(value=value, passed=passed, version=metric.version, details=details)
+    fields = vars(score)
+    fields["value"], fields["passed"] = value, passed
+    fields["version"], fields["details"] = metric.version, details
     return score

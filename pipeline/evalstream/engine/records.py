@@ -2,11 +2,15 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from typing import Any
 
 from evalstream.model.conversation import ModelCall
 from evalstream.model.result import ClosedBy, Kind, Result, SessionSummary, result_id, unchecked
 from evalstream.model.stored import Retry
 from evalstream.model.work import Scores, SessionWork, TurnWork
+
+_BLANK_TURN: dict[str, Any] = dict.fromkeys(Result.model_fields)
+_BLANK_TURN.update(schema_version=1, kind="turn", clipped=False)
 
 
 def id_of(kind: Kind, session: SessionWork, qa_id: str | None) -> str:
@@ -23,31 +27,22 @@ def id_of_session(session: SessionWork) -> str:
 
 def turn_result(session: SessionWork, work: TurnWork) -> Result:
     metadata, batch = session.metadata.__dict__, work.batch.__dict__  # Quicker, as in `Turn.of`.
-    fields = {
-        "schema_version": 1,
-        "id": id_of("turn", session, batch["qa_id"]),
-        "kind": "turn",
-        "session_id": metadata["session_id"],
-        "assistant_id": metadata["assistant_id"],
-        "qa_id": batch["qa_id"],
-        "shadow_of": session.shadow_of,
-        "query": batch["query"],
-        "assistant": batch["assistant"],
-        "context": None,
-        "reference": None,
-        "language": metadata["language"],
-        "trace_id": batch["trace_id"],
-        "span_id": batch["span_id"],
-        "attributes": batch["attributes"].copy(),
-        "scores": work.scores.copy(),
-        "runner": work.runner_call,
-        "model_call": call if isinstance(call := batch["model_call"], ModelCall) else None,
-        "session": None,
-        "clipped": False,
-        "source": work.origin,
-        "event_time": work.event_time,
-        "scored_at": datetime.now(UTC),
-    }
+    fields = _BLANK_TURN.copy()  # A literal of this size grows its table again and again.
+    fields["session_id"] = session_id = metadata["session_id"]
+    fields["assistant_id"] = assistant_id = metadata["assistant_id"]
+    fields["qa_id"] = qa_id = batch["qa_id"]
+    fields["shadow_of"] = shadow_of = session.shadow_of
+    namespace = session.options.namespace
+    fields["id"] = result_id("turn", namespace, assistant_id, session_id, qa_id, shadow_of)
+    fields["query"], fields["assistant"] = batch["query"], batch["assistant"]
+    fields["language"] = metadata["language"]
+    fields["trace_id"], fields["span_id"] = batch["trace_id"], batch["span_id"]
+    fields["attributes"], fields["scores"] = batch["attributes"].copy(), work.scores.copy()
+    fields["runner"] = work.runner_call
+    if (call := batch["model_call"]) is not None and isinstance(call, ModelCall):
+        fields["model_call"] = call
+    fields["source"] = work.origin
+    fields["event_time"], fields["scored_at"] = work.event_time, datetime.now(UTC)
     return unchecked(Result, fields)
 
 

@@ -69,14 +69,15 @@ class Settler:
                     await asyncio.wait(self._acks)
 
     async def _empty_queue(self) -> None:
-        queue = self._queue
+        queue, confirmed = self._queue, None
         while queue:
             confirmation, entry = queue[0]
-            if confirmation is not None:
+            if confirmation is not confirmed and confirmation is not None:
                 if not confirmation.done():
                     # Other writes share it, so cancelling this wait must not cancel it.
                     await asyncio.shield(confirmation)
                 confirmation.result()
+                confirmed = confirmation
             queue.popleft()
             if isinstance(entry, Claim):
                 self._settle(entry)

@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from operator import attrgetter
 from sys import getsizeof
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -14,8 +13,6 @@ from evalstream.model.label import Label
 from evalstream.model.result import Origin, RunnerCall, Score
 from evalstream.model.settings import InputOptions
 from evalstream.model.stored import Retry, StoredConversation, StoredStep
-
-_status = attrgetter("status")
 
 Scores = dict[str, Score]
 """By the metric's name."""
@@ -202,4 +199,7 @@ class SessionWork:
 
 
 def has_error(scores: Mapping[str, Score]) -> bool:
-    return "error" in map(_status, scores.values())
+    for score in scores.values():  # noqa: SIM110 - It runs for every turn, and `any` is slower.
+        if score.status == "error":
+            return True
+    return False

@@ -143,11 +143,14 @@ class Producer:
     def _produce(self, client: Any, write: Write) -> None:
         report = partial(self._reported, write)
         try:
-            client.produce(
-                *(write.topic, write.value, write.key, write.partition, report),
-                timestamp=write.timestamp_ms,
-                headers=write.headers,
-            )
+            if write.headers or write.timestamp_ms:
+                client.produce(
+                    *(write.topic, write.value, write.key, write.partition, report),
+                    timestamp=write.timestamp_ms,
+                    headers=write.headers,
+                )
+            else:  # With any keyword, the client looks every argument up by name.
+                client.produce(write.topic, write.value, write.key, write.partition, report)
         except KafkaException as error:
             report(error.args[0], None)
 
