@@ -2,6 +2,7 @@ import asyncio
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -178,3 +179,14 @@ async def test_a_gathered_session_knows_what_came_before_its_first_turn():
     before = [{"role": "user", "content": "I ordered boots."}]
     await run([turn("a", history=before), turn("b")], [metric := Whole()])
     assert metric.before == before
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"agentic": {"tools_used": [{"tool_name": "hang_up"}]}}, {"model_call": {"refused": True}}],
+)
+async def test_a_last_turn_with_no_text_is_more_than_an_end_marker(fields):
+    last = turn("b", query="", assistant="", end_of_session=True, **fields)
+    sink = await run([turn("a"), last], [Stated()])
+    assert [result.qa_id for result in sink.of("turn")] == ["a", "b"]
+    assert sink.of("session")[0].session.turns == 2

@@ -398,3 +398,25 @@ async def test_a_metric_that_raises_leaves_no_turn_for_the_collector():
         assert (sink.results[0].scores["raises"].reason, len(alive)) == ("metric_failed", 0)
     finally:
         gc.enable()
+
+
+async def test_an_instant_metric_s_endless_details_fail_only_its_score():
+    class Endless(Metric):
+        instant = True
+
+        async def score(self, turn):
+            details = {}
+            details["itself"] = details
+            return Score.ok(1.0, **details)
+
+    (result,) = (await run([turn("a")], [Endless()])).of("turn")
+    assert result.scores["endless"].reason == "metric_failed"
+
+
+async def test_a_metric_of_questions_is_shown_questions_for_its_session_too():
+    class First(Stated):
+        async def score_session(self, turns, scores):
+            return Score.ok(1.0, text=turns[0].assistant)
+
+    (result,) = (await run([session("s", "a")], [First(reads="question")])).of("session")
+    assert result.scores["first"].details["text"] == "a?"

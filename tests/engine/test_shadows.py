@@ -1,14 +1,18 @@
 import asyncio
 from collections import Counter
+from dataclasses import replace
 from datetime import UTC, datetime
 
+import orjson
 import pytest
 
 from evalstream import BestOf, ChatModel, QueueRetriever
 from evalstream.engine.ports import Observer
-from evalstream.engine.privacy import Privacy
-from evalstream.engine.shadows import Shadow
+from evalstream.engine.privacy import Masker, Privacy
+from evalstream.engine.shadows import Shadow, Shadows
 from evalstream.model.conversation import split
+from evalstream.model.settings import InputOptions
+from evalstream.model.work import SessionWork, TurnWork
 from evalstream.runners.supervised import SupervisedRunner
 from tests.support.library import Stated, batch, run, session, settle, start, turn, until
 from tests.support.servers import JudgeServer
@@ -227,3 +231,18 @@ async def test_a_run_masks_what_it_reports_of_a_skipped_shadow():
         **Candidate().parts(),
     )
     assert list(observer.seen.values()) == ["ANN"]
+
+
+async def test_the_queue_s_memory_is_counted_out_as_it_was_counted_in():
+    production = SessionWork(
+        turn("a").metadata, [TurnWork(batch("a", query="é" * 9999))], "s", InputOptions()
+    )
+    shadows = Shadows([Shadow("next")], Masker(Privacy(), [], None), Skips(), 1, may_skip=True)
+    (first,) = shadows.begin(production, stale=False, whole=False)
+    orjson.dumps(first.turns[0].batch.query)  # As a runner does. The text now takes more memory.
+    shadows.end(first)
+    taken = [
+        shadows.begin(replace(production, turns=[TurnWork(batch("b"))]), stale=False, whole=False)
+        for _ in range(2)
+    ]
+    assert list(map(len, taken)) == [1, 0]

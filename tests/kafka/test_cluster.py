@@ -99,6 +99,14 @@ def test_lag_counts_from_the_commit_or_from_where_a_new_group_starts(apache_kafk
     assert Cluster(kafka).lag(kafka.group_id, [topic]) == 3
 
 
+def test_lag_counts_a_partition_that_was_added_from_its_start(apache_kafka):
+    topic, kafka = create_topic(apache_kafka, 2), kafka_config(apache_kafka, start="latest")
+    produce(apache_kafka, topic, [{"value": b"x", "partition": 1}] * 5)
+    with Consumer(consumer_config(kafka)) as consumer:
+        consumer.commit(offsets=[TopicPartition(topic, 0, 0)], asynchronous=False)
+    assert Cluster(kafka).lag(kafka.group_id, [topic]) == 5
+
+
 @pytest.mark.parametrize(
     ("listens", "cause"), [(False, "Connection refused.*bootstrap_servers"), (True, "not answer")]
 )

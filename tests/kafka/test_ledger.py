@@ -35,3 +35,14 @@ def test_what_finishes_during_a_commit_is_still_uncommitted():
     ledger.finish(1)
     ledger.confirm(checkpoint)
     assert (ledger.committed, ledger.watermark, ledger.uncommitted) == (1, 2, 1)
+
+
+@given(st.permutations([0, 1, 0, 1, 2]))
+def test_offsets_that_are_read_again_after_a_truncation_do_not_hold_the_commit(order):
+    ledger = Ledger(0)
+    ledger.read([0, 1], 2)
+    ledger.read([0, 1, 2], 3)
+    for offset in order:
+        assert ledger.watermark < 3
+        ledger.finish(offset)
+    assert ledger.checkpoint() == (3, 5)

@@ -1,5 +1,6 @@
 import asyncio
 from contextlib import closing, suppress
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,13 +10,13 @@ from evalstream.engine.ports import LIVE, Source
 from evalstream.engine.run import Run
 from evalstream.kafka.client.async_producer import AsyncProducer
 from evalstream.kafka.client.errors import KafkaFailure
-from evalstream.kafka.client.producer import Write
+from evalstream.kafka.client.producer import Producer, Write
 from evalstream.model.result import RecordSource
 from evalstream.model.settings import InputOptions
 from evalstream.model.work import Delivery
 from evalstream.worker.changelog import Changelog, changelog_topic
 from tests.support.library import Kept, Stated, turn
-from tests.support.topics import create_topic, kafka_config, read_all
+from tests.support.topics import create_topic, kafka_config, read_all, wait_until
 
 
 class RefusingOnce:
@@ -72,6 +73,44 @@ async def test_a_first_batch_that_its_successor_overtook_is_not_lost(apache_kafk
             await proxy.has_first.wait()
             await producer.send(Write(topic, None, b"second"))
     assert {record.value for record in read_all(apache_kafka, topic)} == {b"first", b"second"}
+
+
+class Doubting(Producer):
+    """Is told of no offset in so many of its reports."""
+
+    blanks = 0
+
+    def _reported(self, write, error, sent):
+        if error is None and self.blanks:
+            self.blanks, sent = self.blanks - 1, SimpleNamespace(offset=lambda: None)
+        super()._reported(write, error, sent)
+
+
+def doubting(broker, blanks):
+    topic, codes = create_topic(broker), []
+    producer = Doubting(
+        kafka_config(broker), {}, lambda _, bad: codes.append(bad and bad.code), give_up_after=None
+    )
+    producer.blanks = blanks
+    producer.partition_count(topic, timeout=30)
+    producer.send(Write(topic, b"key", b"value"))
+    return producer, topic, codes
+
+
+@pytest.mark.parametrize(("blanks", "code"), [(3, None), (4, "timeout")])
+def test_a_write_never_counts_as_stored_with_no_offset(embedded_broker, caplog, blanks, code):
+    producer, topic, codes = doubting(embedded_broker, blanks)
+    with closing(producer):
+        wait_until(lambda: producer.poll(0.05) or codes)
+    assert (codes, len(read_all(embedded_broker, topic))) == ([code], 4)
+    assert caplog.text.count("confirmed with no offset") == 1
+
+
+def test_nothing_is_sent_again_once_the_producer_is_closing(embedded_broker):
+    producer, topic, codes = doubting(embedded_broker, 1)
+    wait_until(lambda: read_all(embedded_broker, topic))
+    producer.close()
+    assert (codes, len(read_all(embedded_broker, topic))) == (["purged"], 1)
 
 
 async def test_writes_keep_their_order_as_a_backlog_comes_and_goes(embedded_broker):

@@ -242,3 +242,17 @@ async def test_an_ack_may_be_a_mock():
     with mock.patch.object(Asynchronous, "ack") as ack:
         assert len([r async for r in Stated.stream(Asynchronous([message("a")]))]) == 1
     ack.assert_awaited_once_with(message("a"))
+
+
+async def test_a_plain_reader_runs_an_async_hook_too():
+    told = []
+
+    class Junk(QueueRetriever):
+        def _consume_queue(self):
+            yield b"junk"
+
+        async def on_unreadable(self, message, error):
+            await asyncio.sleep(0)
+            told.append(error.code)
+
+    assert (list(Junk().load_dataset()), told) == ([], ["not_json"])

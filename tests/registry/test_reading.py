@@ -195,7 +195,7 @@ def protobuf_types():
 
 POOL, ProtoTurn = protobuf_types()
 UNSET = {"query": "", "response": "", "big_number": 0, "cached": False, "warmth": 0.0, "blob": ""}
-UNSET |= {"env": "UNSET", "users": [], "counts": {}}
+UNSET |= {"env": "UNSET"}
 
 
 @pytest.mark.parametrize("in_header", [False, True])

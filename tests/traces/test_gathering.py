@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from evalstream import QueueRetriever
+from evalstream import Metric, QueueRetriever
 from evalstream.engine.ports import Observer
 from evalstream.errors import ConfigError
 from tests.simulation.clock import VirtualLoop, now, use_virtual_time
@@ -103,6 +103,17 @@ def test_a_trace_that_is_sent_again_after_it_closed_is_late(play):
     assert (len(seen.sink.results), seen.late, len(source.acked)) == (1, 2, 5)
 
 
+def test_a_trace_that_closed_on_one_input_is_not_late_on_another(play):
+    class TwoInputs(Timed):
+        def _delivery_from_payload(self, message, payload):
+            delivery = super()._delivery_from_payload(message, payload)
+            delivery.partition = "first" if now() < 10 else "second"
+            return delivery
+
+    seen = play(TwoInputs(*rag(), 20, *rag(), 100))
+    assert (len(seen.sink.results), seen.late) == (2, 0)
+
+
 def test_a_backlog_gives_what_live_traffic_gave(play):
     entries = CALL, ROOT, 10, FOUND, *rag(2)[:2], 10, rag(2)[2], 100
     live, backlog = play(Timed(*entries)), play(Timed(*entries, stamped=True))
@@ -145,3 +156,14 @@ def test_traces_form_sessions(play):
 def test_a_reader_that_cannot_gather_is_told_so():
     with pytest.raises(ConfigError, match="gathered by"):
         Timed().load_dataset()
+
+
+def test_a_metric_that_overrides_batch_acknowledges_no_trace():
+    class Own(Metric):
+        def batch(self, **session):
+            self.metrics.append(session)
+
+    source = Timed(*rag())
+    with pytest.raises(ConfigError, match="can't score traces"):
+        Own.run(source)
+    assert source.acked == []

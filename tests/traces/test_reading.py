@@ -10,7 +10,7 @@ from evalstream.errors import UnreadableError
 from evalstream.formats.decoder import Decoder
 from evalstream.formats.files import read_files
 from evalstream.formats.settings import FileOptions, ReadOptions, SizeLimits
-from evalstream.kafka.outputs import as_message
+from evalstream.kafka.outputs import turn_record
 from tests.support.formats import any_value, gen_ai, key_values
 from tests.support.traces import (
     ANSWER,
@@ -41,7 +41,7 @@ def turn_of(*messages, **options):
     (turn,) = trace.items
     # A worker scores what it reads back from its topic of turns.
     _, turns = Config(inputs=[{"topic": "spans", "format": "trace"}]).worker_inputs
-    assert Decoder(turns, SizeLimits()).decode(as_message(turn), origin="other") == [turn]
+    assert Decoder(turns, SizeLimits()).decode(turn_record(turn), origin="other") == [turn]
     return turn
 
 

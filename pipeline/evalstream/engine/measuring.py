@@ -47,11 +47,15 @@ async def measure(metric: Metric, method: Callable[..., Any], *arguments: Any) -
 def measure_at_once(metric: Metric, method: Callable[..., Any], arguments: Any) -> Score:
     """As `measure`, for a method that never waits. Raises nothing but WouldWaitError."""
     try:
-        return _checked(metric, run_at_once(method(*arguments)), trust_details=True)
+        return _checked(metric, run_at_once(method(*arguments)), at_once=True)
     except WouldWaitError:
         raise
     except (Exception, asyncio.CancelledError, SystemExit) as error:
         return failure(metric, error)
+
+
+def is_built_in(metric: Metric) -> bool:
+    return type(metric).__module__.startswith("evalstream.")
 
 
 def failure(metric: Metric, error: BaseException) -> Score:
@@ -124,7 +128,7 @@ def _threads(metric: Metric) -> Threads:
     return threads
 
 
-def _checked(metric: Metric, score: object, trust_details: bool = False) -> Score:
+def _checked(metric: Metric, score: object, at_once: bool = False) -> Score:
     """The score with `passed` and `version` set."""
     if not isinstance(score, Score):
         raise CodedError("invalid_score", f"Returned a {type(score).__name__}, not a Score.")
@@ -135,9 +139,10 @@ def _checked(metric: Metric, score: object, trust_details: bool = False) -> Scor
             raise CodedError("invalid_score", f"Returned {value}, which is not from 0 to 1.")
         passed = metric.passes(value)
     details = score.details
-    if details and not trust_details:
+    if details and not (at_once and is_built_in(metric)):
         # Here, details that JSON can't hold fail one score. Later they would stop the stream.
-        details = to_jsonable_python(mend(details), fallback=repr, inf_nan_mode="null")
+        as_json = to_jsonable_python(mend(details), fallback=repr, inf_nan_mode="null")
+        details = details if at_once else as_json  # Programs read an instant metric's as they are.
     if score.version:
         # The metric has returned this object before, so it is part of another result.
         score = score.model_copy()

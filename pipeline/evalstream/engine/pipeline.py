@@ -35,6 +35,7 @@ from evalstream.model.conversation import (
     ChatMessage,
     Item,
     LoneTurn,
+    ModelCall,
     StreamedBatch,
     metadata_of,
 )
@@ -426,7 +427,7 @@ class Pipeline:
             for job in jobs:
                 job.close()  # One that was cancelled before it began would warn of that.
         for session in candidates:
-            shadows.end(production, session)
+            shadows.end(session)
         contestants = [each for each in (production, *candidates) if answered(each)]
         if self._scorer.scores_tournaments and len(contestants) > 1:
             await run(self._tournament(contestants, {}))
@@ -484,7 +485,10 @@ def _older(event_time: datetime | None, max_age: float) -> bool:
 
 
 def _is_bare(batch: Batch) -> bool:
-    return not batch.query and not batch.assistant
+    """Whether it holds no turn. One with no text may still be a tool call, or a refusal."""
+    is_refusal = isinstance(batch.model_call, ModelCall) and batch.model_call.refused
+    has_calls = bool(batch.agentic and batch.agentic.get("tools_used"))
+    return not (batch.query or batch.assistant or has_calls or is_refusal)
 
 
 def _has_session(item: Item) -> bool:

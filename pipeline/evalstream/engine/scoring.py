@@ -8,7 +8,13 @@ from typing import Any
 
 from evalstream.coroutines import WouldWaitError, enter_task
 from evalstream.engine.dispatch import Dispatcher, Ticket, close_all
-from evalstream.engine.measuring import failure, measure, measure_at_once, named_in_stack
+from evalstream.engine.measuring import (
+    failure,
+    is_built_in,
+    measure,
+    measure_at_once,
+    named_in_stack,
+)
 from evalstream.engine.ports import Mode, Observer
 from evalstream.engine.privacy import Masker
 from evalstream.engine.selecting import Auditor, about_question, question_of, sampled, selectors
@@ -56,7 +62,7 @@ class Scorer:
         self.scores_tournaments = bool(self._tournament_metrics)
         # A judged metric's text may have to be masked first, which is not done in place.
         self._instant = {m.name for m in metrics if declares_instant(m) and not m.judged}
-        self._built_in = {m.name for m in metrics if type(m).__module__.startswith("evalstream.")}
+        self._built_in = {m.name for m in metrics if is_built_in(m)}
         self._masker, self._observer, self._mode = masker, observer, mode
         self._dispatcher, self._aside = dispatcher, aside
 
@@ -119,7 +125,8 @@ class Scorer:
                     scores[name] = withheld or skipped(metric, "no_turns")
                 elif metric.scope == "turn":
                     # Never taken from `known`: a mean is free, and its turns may have changed.
-                    scores[name] = await self._mean(session, metric, turns, of_turns)
+                    read = [*map(question_of, turns)] if name in self._on_question else turns
+                    scores[name] = await self._mean(session, metric, read, of_turns)
                 elif self._left_out(metric, session, None, scores, later):
                     continue
                 elif unanswered:

@@ -61,15 +61,17 @@ class Shadows:
             if stale or (full and self._may_skip):
                 self._skip(name, production, "stale" if stale else "overloaded")
             else:
+                candidate = _unanswered(production, name, whole)
+                candidate.queued_bytes = production.footprint()
                 self._queued[name] += 1
-                self._bytes[name] += production.footprint()
-                candidates.append(_unanswered(production, name, whole))
+                self._bytes[name] += candidate.queued_bytes
+                candidates.append(candidate)
         return candidates
 
-    def end(self, production: SessionWork, candidate: SessionWork) -> None:
+    def end(self, candidate: SessionWork) -> None:
         delay = 0 if answered(candidate) else _COOL_DOWN
         shadow = candidate.metadata.assistant_id
-        self._bytes[shadow] -= production.footprint()
+        self._bytes[shadow] -= candidate.queued_bytes
         asyncio.get_running_loop().call_later(delay, self._queued.subtract, [shadow])
 
     def _skip(self, shadow: str, production: SessionWork, reason: str) -> None:

@@ -39,6 +39,7 @@ class Entrants:
         assistant = session.metadata.assistant_id
         if (entered := group.get(assistant)) is None or session.arrival < entered.arrival:
             self._count([entered] if entered else [], -1)
+            session.queued_bytes = session.footprint() + _TURN_BYTES * len(session.turns)
             group[assistant] = session
             self._count([session], +1)
 
@@ -66,4 +67,4 @@ class Entrants:
     def _count(self, sessions: Iterable[SessionWork], sign: int) -> None:
         for session in sessions:
             self._entries += sign
-            self._bytes += sign * (session.footprint() + _TURN_BYTES * len(session.turns))
+            self._bytes += sign * session.queued_bytes

@@ -82,8 +82,8 @@ class TraceGatherer:
         self._memory = 0
         self._partitions: dict[Hashable, _PartitionTraces] = {}
         self._ended: deque[OpenTrace] = deque()
-        self._closed: OrderedDict[str, str] = OrderedDict()
-        """The key of each `ClosedTrace`, by the trace's id, the oldest first."""
+        self._closed: OrderedDict[tuple[Hashable, str], str] = OrderedDict()
+        """The key of each `ClosedTrace`, by its partition and the trace's id, the oldest first."""
 
     def add(
         self, delivery: Delivery, spans: Spans, options: InputOptions
@@ -128,7 +128,7 @@ class TraceGatherer:
         )
         key = self._store.decision_key(trace.keys[-1])
         confirmation = self._store.put(key, encode(decision))
-        self._remember(trace.id, key)
+        self._remember((trace.partition.name, trace.id), key)
         return delivery, confirmation
 
     async def restore(
@@ -146,7 +146,8 @@ class TraceGatherer:
         """
         partition = self._partition(name, options, format)
         for key in decisions:
-            self._remember(ClosedTrace.model_validate_json(self._store.get(key)).trace_id, key)
+            decided = ClosedTrace.model_validate_json(self._store.get(key))
+            self._remember((name, decided.trace_id), key)
         for number, (key, origin) in enumerate(parts):
             if number % 1000 == 0:
                 await asyncio.sleep(0)
@@ -209,7 +210,7 @@ class TraceGatherer:
     ) -> OpenTrace | None:
         """The trace that a message's part belongs to. None if the part is too late for it."""
         trace, decided = partition.open.get(trace_id), None
-        if key := self._closed.get(trace_id):
+        if key := self._closed.get((partition.name, trace_id)):
             decided = ClosedTrace.model_validate_json(self._store.get(key))
             was_in_it = decided.first_offset <= _offset(origin) <= decided.last_offset
             if not (self._store.is_durable and was_in_it):
@@ -266,10 +267,10 @@ class TraceGatherer:
         self._memory -= trace.memory
         return trace
 
-    def _remember(self, trace_id: str, key: str) -> None:
-        if (earlier := self._closed.setdefault(trace_id, key)) != key:
+    def _remember(self, trace: tuple[Hashable, str], key: str) -> None:
+        if (earlier := self._closed.setdefault(trace, key)) != key:
             self._store.drop([earlier])
-            self._closed[trace_id] = key
+            self._closed[trace] = key
         if len(self._closed) > self._limits.closed_traces:
             self._store.drop([self._closed.popitem(last=False)[1]])
 

@@ -15,7 +15,9 @@ class Ledger:
         self.committed = start
         self._position = start
         self._waiting: deque[int] = deque()
-        self._finished: set[int] = set()
+        self._finished: dict[int, int] = {}
+        """Those that finished ahead of the first, and how often. A truncated partition is read
+        again, so an offset may be in flight twice."""
         self._passed = 0
 
     def read(self, offsets: Iterable[int], position: int) -> None:
@@ -26,10 +28,16 @@ class Ledger:
     def finish(self, offset: int) -> None:
         """Note that everything made from this message is safely stored."""
         waiting, finished = self._waiting, self._finished
-        finished.add(offset)
+        if not waiting or waiting[0] != offset:
+            finished[offset] = finished.get(offset, 0) + 1
+            return
+        waiting.popleft()
+        self._passed += 1
         while waiting and waiting[0] in finished:
-            finished.remove(waiting.popleft())
+            first = waiting.popleft()
             self._passed += 1
+            if (times := finished.pop(first)) > 1:
+                finished[first] = times - 1
 
     @property
     def watermark(self) -> int:

@@ -20,9 +20,9 @@ from evalstream.model.text import one_line
 from evalstream.model.work import Delivery
 
 
-def as_message(turn: StreamedBatch) -> bytes:
-    """What a topic of turns reads back as the same turn. Nulls stay: a missing language would be
-    taken for English."""
+def turn_record(turn: StreamedBatch) -> bytes:
+    """What a trace input's topic of turns reads back as the same turn, since that topic's texts
+    are taken as plain. Nulls stay: a missing language would be taken for English."""
     lone = {"metadata": {"session_id"}} if isinstance(turn, LoneTurn) else None
     return turn.model_dump_json(exclude=lone).encode()
 
@@ -74,7 +74,7 @@ class Outputs(Sink):
             write.value = trace.message
             write.headers = DeadLetter(source, NO_TIMESTAMP, error.code, detail, ()).headers()
 
-        key, value = turn.metadata.session_id[:256].encode("utf-8", "replace"), as_message(turn)
+        key, value = turn.metadata.session_id[:256].encode("utf-8", "replace"), turn_record(turn)
         return self._producer.send(Write(self._turn_topics[source.topic], key, value, set_aside))
 
     def dead_letter(self, record: KafkaRecord, error: UnreadableError) -> asyncio.Future[None]:

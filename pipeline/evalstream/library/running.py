@@ -88,6 +88,9 @@ async def _call_batch(metric: Metric, evaluation: Evaluation) -> None:
     metric.metrics = []
     async with aclosing(metric), aclosing(source.read(ahead=1)) as deliveries:
         async for delivery in deliveries:
+            if delivery.spans is not None:
+                name = type(metric).__name__
+                raise ConfigError(f"{name} overrides batch(), so it can't score traces.")
             for item in delivery.items:
                 call = {**metadata_of(item).model_dump(), "batch": batches_of(item)}
                 outcome = await asyncio.to_thread(metric.batch, **call)

@@ -150,6 +150,9 @@ class SessionWork:
     """The place of its message in the run's order of arrival."""
     masked: MaskedMessages | None = None
     """Those of its history that have been masked for earlier turns."""
+    queued_bytes: int = 0
+    """What it was counted as when it joined a shadow's queue, or the wait for a tournament. It
+    can't be measured again on leaving: a text grows once Python has cached its UTF-8."""
 
     def footprint(self) -> int:
         return getsizeof(self.metadata.context) + sum(of_batch(each.batch) for each in self.turns)

@@ -5,6 +5,7 @@ import inspect
 import logging
 import time
 from collections.abc import AsyncGenerator, Callable, Coroutine, Hashable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from functools import cached_property
 from itertools import count
@@ -44,6 +45,12 @@ class Retriever:
     def on_unreadable(self, message: Any, error: UnreadableError) -> Any:
         """Told of each message that can't be read; the stream goes on. May be async."""
         log.warning("Skipped an unreadable message: %s", one_line(error.detail, 500))
+
+    def _report_now(self, message: Any, error: UnreadableError) -> None:
+        """Call `on_unreadable` from plain code, whose thread may already be running a loop."""
+        if inspect.iscoroutine(rest := self.on_unreadable(message, error)):
+            with ThreadPoolExecutor(1) as thread:
+                thread.submit(asyncio.run, rest).result()
 
     def _as_source(self) -> Source:
         """The retriever as the engine reads it."""

@@ -39,7 +39,7 @@ class FileRetriever(Retriever):
     def load_dataset(self) -> Iterator[Item]:
         for delivery in self._rows():
             if delivery.error is not None:
-                self.on_unreadable(delivery.message, delivery.error)
+                self._report_now(delivery.message, delivery.error)
             yield from map(for_any_reader, delivery.items)
 
     def _as_source(self) -> Source:

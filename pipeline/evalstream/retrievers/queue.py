@@ -102,7 +102,7 @@ class QueueRetriever(Retriever):
         for message in messages:
             delivery = self._read(message)
             if delivery.error is not None:
-                self.on_unreadable(message, delivery.error)
+                self._report_now(message, delivery.error)
             yield from map(for_any_reader, delivery.items)
 
     async def _aitems(self, messages: AsyncIterable[Any]) -> AsyncGenerator[Item, None]:

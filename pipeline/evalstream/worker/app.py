@@ -7,6 +7,7 @@ from typing import Any
 
 from evalstream.assembly import Assembly
 from evalstream.calls.caller import Limits
+from evalstream.coroutines import first_to_end
 from evalstream.engine.scoring import declares_instant
 from evalstream.errors import ConfigError, EvalstreamError
 from evalstream.kafka.client.errors import KafkaFailure
@@ -91,11 +92,8 @@ class Worker:
     async def _prepare(self) -> TopicLimits | None:
         """None if the worker is stopped first: a broker may take long to prove unreachable."""
         preparing = asyncio.create_task(asyncio.to_thread(prepare_topics, self._config))
-        stopping = asyncio.create_task(self._stopping.wait())
-        await asyncio.wait([preparing, stopping], return_when=asyncio.FIRST_COMPLETED)
-        preparing.cancel()
-        stopping.cancel()
-        return preparing.result() if preparing.done() else None
+        await first_to_end(preparing, self._stopping.wait())
+        return None if preparing.cancelled() else preparing.result()
 
     def _build_app(self, topic_limits: TopicLimits) -> App:
         config = self._config

@@ -252,10 +252,13 @@ class Cluster:
             return 0
         committed = self.committed(group, partitions)
         first, end = self.first_offsets(partitions), self.end_offsets(partitions)
-        start = first if self._kafka.start == "earliest" else end
-        # Past retention, the group starts again as a new one does.
-        kept = {key: offset for key, offset in committed.items() if offset >= first[key]}
-        return sum(max(0, end[key] - kept.get(key, start[key])) for key in partitions)
+        # In a topic that the group knows, it goes on from the oldest record that it hasn't read.
+        known = {topic for topic, _ in committed}
+        return sum(
+            max(0, end[key] - max(committed.get(key, 0), first[key]))
+            for key in partitions
+            if key[0] in known or self._kafka.start == "earliest"
+        )
 
     def _await_topic(self, name: str, at_least: int = 1) -> int:
         def count(wait: float) -> int:

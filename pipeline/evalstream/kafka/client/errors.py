@@ -71,7 +71,8 @@ _TABLE = (
     ("fatal", _PLAIN, [Code._FATAL]),
     (
         "too_large",
-        "The message has {size:,} bytes, too many for topic {name!r}. Raise its max.message.bytes.",
+        "The message has {size:,} bytes, too many for topic {name!r}. Raise its max.message.bytes. "
+        "A Publisher, or a user who may not read that setting, sends 1,000,000 bytes at most.",
         [Code.MSG_SIZE_TOO_LARGE, Code.RECORD_LIST_TOO_LARGE],
     ),
     (

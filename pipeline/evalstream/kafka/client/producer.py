@@ -27,6 +27,7 @@ TopicLimits = Mapping[str, int | None]
 _USUAL_LIMIT = 1_000_000
 # Room for the record's and the batch's own framing.
 _FRAMING = 200
+_MOST_DOUBTS = 3
 
 
 @dataclass(slots=True)
@@ -44,8 +45,8 @@ class Write:
     """The sender's own, to tell which write a report is about."""
     sent_alone: bool = False
     """Its batch was too large, and it has been sent again by itself."""
-    doubted: bool = False
-    """It was reported as stored with no offset, and has been sent again."""
+    doubts: int = 0
+    """How often it has been reported as stored with no offset."""
 
     @property
     def size(self) -> int:
@@ -70,7 +71,8 @@ def fit(write: Write, limits: TopicLimits) -> None:
 
 
 class Producer:
-    """Writes reach each partition in order. Its owner bounds how many wait, and calls `poll`.
+    """Writes reach each partition in order, unless one has to be sent again: see `_doubt` and
+    `_may_resend`. Its owner bounds how many wait, and calls `poll`.
 
     Making one blocks while it logs in. Use it from one thread at a time.
     """
@@ -104,6 +106,7 @@ class Producer:
         self._single: Future[Any] | None = None
         """A second client, which sends each write in a batch of its own."""
         self._to_resend: list[Write] = []
+        self._closing = self._has_doubted = False
 
     def partition_count(self, topic: str, timeout: float) -> int:
         """Blocks to ask the cluster; 0 if it doesn't answer. It also spares the topic's first
@@ -129,6 +132,7 @@ class Producer:
 
     def close(self) -> None:
         """What is still waiting is reported as `purged`. It may have arrived all the same."""
+        self._closing = True
         # Left to the garbage collector, a client may be freed on its own thread, which aborts.
         clients = [self._client]
         if self._single is not None and self._single.exception() is None:
@@ -155,23 +159,44 @@ class Producer:
             report(error.args[0], None)
 
     def _reported(self, write: Write, error: KafkaError | None, sent: Any) -> None:
-        if error is None:
-            # A broker that has just become the leader may refuse a new producer's first batch and
-            # take its second. librdkafka then assumes that the first is stored, and reports it
-            # with no offset. Once more is enough, and is all that a broker with no offsets gets.
-            if sent.offset() is None and not write.doubted:
-                write.doubted = True
-                self._produce(self._client, write)
+        if error is None and sent.offset() is None:
+            if (error := self._doubt(write)) is None:
                 return
-        elif kind_of(error) == "too_large" and self._may_resend(write):
+        elif error is not None and kind_of(error) == "too_large" and self._may_resend(write):
             return
         self.waiting -= 1
         failed = None if error is None else failure(error, "Write", write.topic, size=write.size)
         self._on_report(write, failed)
 
+    def _doubt(self, write: Write) -> KafkaError | None:
+        """Send again a write that was confirmed with no offset, or else say why it has failed.
+
+        A broker that has just become the leader may refuse a new producer's first batch and take
+        its second. librdkafka then assumes that the first is stored, and reports it in this way.
+        """
+        write.doubts += 1
+        if self._closing:
+            return KafkaError(KafkaError._PURGE_QUEUE)
+        if write.doubts > _MOST_DOUBTS:
+            return KafkaError(KafkaError._MSG_TIMED_OUT, "It was never given an offset")
+        if not self._has_doubted:
+            self._has_doubted = True
+            log.warning(
+                "A write to topic %r was confirmed with no offset, as when a leader changes, so "
+                "it is sent again. It may arrive twice, or after later ones.",
+                write.topic,
+            )
+        if write.sent_alone and self._single is not None:
+            self._to_resend.append(write)
+        else:
+            self._produce(self._client, write)
+        return None
+
     def _may_resend(self, write: Write) -> bool:
         """The topic's limit is lower than we knew, and the broker refused the whole batch.
         So try the write by itself, and after that at half the size each time."""
+        if self._closing:
+            return False
         if write.sent_alone:
             before, topic = write.size, write.topic
             if write.shrink is not None:

@@ -221,10 +221,12 @@ def read_topics(
 
     Where to start and end is settled by this call, not by the first `next`. Reading starts at
     the latest of the beginning, `since`, and `last` offsets before each partition's end (0 is the
-    end itself). `only` names the partitions to read, and an offset before which not to start.
+    end itself). `only` names the partitions to read, and an offset before which not to start; it
+    can't go with `follow`, which takes up every partition.
     Records timed before `since` or from `until` on are left out. Without `follow` it ends where
     the topics ended. Setting `stop` ends it from any thread.
     """
+    assert only is None or not follow
     earliest = since.timestamp() if since else -math.inf
     latest = until.timestamp() if until else math.inf
     with Cluster(kafka) as cluster:

@@ -112,11 +112,10 @@ class _Walk:
         if name == "google.protobuf.Any":
             return self._any(message, depth)
         self._budget.spend(len(fields), depth)
-        # A zero or an empty text is never sent, so it can't be told from a field that isn't set.
         return {
             field.name: self._field(message, field, depth + 1)
             for field in fields
-            if not field.has_presence or message.HasField(field.name) or _has_own_default(field)
+            if _has_value(message, field)
         }
 
     def _field(self, message: Any, field: Any, depth: int) -> Any:
@@ -157,6 +156,14 @@ class _Walk:
         _check_size(message.value, inner_type, self._limits)
         inner = self.message(GetMessageClass(inner_type).FromString(message.value), depth + 1)
         return {"@type": message.type_url} | (inner if type(inner) is dict else {"value": inner})
+
+
+def _has_value(message: Any, field: Any) -> bool:
+    """A zero, an empty text or an empty list is never sent, so it can't be told from a field that
+    isn't set. The list is left out, or an unset `history` would replace the gathered one."""
+    if field.is_repeated:
+        return len(getattr(message, field.name)) > 0
+    return not field.has_presence or message.HasField(field.name) or _has_own_default(field)
 
 
 def _has_own_default(field: Any) -> bool:
