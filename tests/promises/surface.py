@@ -9,11 +9,18 @@ from pydantic import BaseModel
 import evalstream
 from evalstream.cli.main import COMMANDS, main
 from evalstream.config import Config
-from evalstream.formats.settings import FORMATS
+from evalstream.config.exports import ExportConfig
+from evalstream.export.table import COLUMNS
+from evalstream.formats.settings import FEEDBACK, FORMATS, TRACE
 from evalstream.metrics.catalog import METRICS
 from evalstream.options import parameters
+from evalstream.receive.receiver import Receiver
 from evalstream.runners.catalog import RUNNERS
 from evalstream.telemetry.series import CHOSEN, SERIES
+from evalstream.ui.server import _PAGES
+
+# The server knows its pages by a pattern. Its calls under /api/ are no promise.
+PAGES = ("/", "/answers", "/changes", "/compare", "/label", "/turns/RESULT_ID")
 
 
 def surface():
@@ -30,7 +37,16 @@ def surface():
             flags = option.opts + option.secondary_opts
             yield from (f"command {name} {flag}" for flag in flags if flag.startswith("-"))
     yield from (f"config {key}" for key in _keys(Config))
-    for kind, names in (("metric", METRICS), ("runner", RUNNERS), ("format", FORMATS)):
+    named = {
+        "metric": METRICS,
+        "runner": RUNNERS,
+        "format": (*FORMATS, TRACE, FEEDBACK),
+        "export": typing.get_args(ExportConfig.model_fields["type"].annotation),
+        "column": COLUMNS,
+        "route receive": Receiver(Config())._routes,
+        "route ui": filter(_PAGES.fullmatch, PAGES),
+    }
+    for kind, names in named.items():
         yield from (f"{kind} {name}" for name in names)
     for name, (kind, labels, _) in SERIES.items():
         # The labels that a user chooses have no names of ours.
