@@ -1,25 +1,34 @@
-"""Damaged input to the parsers of traces, thumbs, Avro, Protobuf and stored results gives a stated
-error, and never a crash. EVALSTREAM_FUZZ_SECONDS=600 gives each that long, with a new seed."""
+"""Damaged input to the parsers of traces, thumbs, Avro, Protobuf, stored results, regression sets,
+learned models and label files gives a stated error, and never a crash.
+EVALSTREAM_FUZZ_SECONDS=600 gives each that long, with a new seed."""
 
 import base64
+import gzip
 import io
 import json
 import os
 import random
+import tempfile
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import count
+from pathlib import Path
 
 import fastavro
 import pytest
 from google.protobuf import descriptor_pb2, json_format
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
+from evalstream import Learned
+from evalstream.cli.save import _turns_in
 from evalstream.config import Config
-from evalstream.errors import UnreadableError
+from evalstream.errors import ConfigError, EvalstreamError, UnreadableError
 from evalstream.formats.decoder import Decoder
 from evalstream.formats.feedback import FeedbackReader
+from evalstream.formats.files import read_file
 from evalstream.formats.filtered import spans_in
+from evalstream.formats.settings import FileOptions
+from evalstream.gate.saving import RegressionSet
 from evalstream.kafka.outputs import as_message
 from evalstream.kafka.registry.api import StoredSchema, WholeSchema
 from evalstream.kafka.registry.frames import Frame
@@ -30,12 +39,17 @@ from evalstream.receive.messages import FeedbackRoute, TurnsRoute
 from evalstream.receive.otlp import LogsRoute, TracesRoute
 from evalstream.receive.otlp_json import message_from
 from evalstream.receive.route import JSON, PROTOBUF, Parcel
-from evalstream.results.store import Block, Progress, stored
-from evalstream.results.views import AnswersRequest, ChangesRequest, OverviewRequest
+from evalstream.report.joining import JoinedLabels
+from evalstream.report.labelled import LeftOut
+from evalstream.results.inputs import InputTurns
+from evalstream.results.store import Block, Progress, file_blocks, stored
+from evalstream.results.views import AnswersRequest, ChangesRequest, OverviewRequest, QueueRequest
 from evalstream.serving import RequestError
 from tests.formats.test_fuzz import containers
+from tests.support.cli import read_lines
 from tests.support.formats import export, gen_ai
 from tests.support.made_up_results import label, ok, result
+from tests.support.scoring import score
 from tests.support.traces import ANSWER, QUESTION, chain, rag, step
 from tests.support.workers import turn
 
@@ -173,8 +187,79 @@ def results(rng):
         assert all(map(encode, store.results()))
 
 
+SAMPLES = Path(__file__).parents[1] / "promises" / "v0.2"
+SET = read_lines((SAMPLES / "set.jsonl").read_text())
+MODEL = json.loads((SAMPLES / "model.json").read_text())
+RESULTS, LABELS = (
+    [record["value"] for record in read_lines((SAMPLES / "topics" / name).read_text())]
+    for name in ("v02.results.jsonl", "v02.labels.jsonl")
+)
+
+
+@contextmanager
+def file_of(data):
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "damaged.jsonl")).write_bytes(data)
+        yield path
+
+
+def sets(rng):
+    """As `gate` reads one, and as `save` masks it and writes it again."""
+    lines = [json.dumps(rng.choice(SET)).encode(), any_json(rng, rng.choice(SET))]
+    rng.shuffle(lines)
+    with file_of(b"\n".join(lines)) as path:
+        rows = list(read_file(path, FileOptions(), CONFIG.limits))
+        for row in rows:
+            assert not row.error or row.error.code != "internal_error", row.error
+            assert all(map(as_message, row.items))
+        try:
+            turns = list(_turns_in(path, CONFIG))
+        except EvalstreamError:
+            return
+        saved = RegressionSet()
+        for each in turns:
+            saved.add(saved.masked(each) if rng.random() < 0.5 else each)
+        path.write_bytes(b"".join(saved.lines()))
+        assert len(list(_turns_in(path, CONFIG))) == len(saved.turns)
+
+
+def models(rng):
+    # With few weights, most of the damage is to the other fields.
+    model = MODEL | {key: MODEL[key][:3] for key in ("buckets", "weights")}
+    with file_of(any_json(rng, model)) as path:
+        try:
+            metric = Learned(path=path)
+        except ConfigError:
+            return
+    assert metric.version
+    assert score(metric, ANSWER, QUESTION).status == "ok"
+
+
+def labels(rng):
+    """Beside the results that they are of, as `ui`, `report` and `calibrate` read them."""
+    samples = [json.loads(each) for each in LABELS]
+    lines = [any_json(rng, rng.choice(samples) | {"by": str(n % 50)}) for n in range(100)]
+    data = "\n".join([*RESULTS, ""]).encode() + b"\n".join(lines)
+    with file_of(
+        damaged(rng, gzip.compress(data, mtime=0)) if rng.random() < 0.1 else data
+    ) as path:
+        try:
+            blocks = list(file_blocks([path]))
+        except EvalstreamError:
+            return
+    with stored(blocks, Progress("damaged"), lambda *_: None) as store:
+        store.overview(OverviewRequest())
+        json.dumps(store.figures(), allow_nan=False)
+        store.conversations([row.answer.id for row in store.answers(AnswersRequest()).rows])
+        store.queue(QueueRequest(metric="refusal"))
+        with suppress(ConfigError):  # None of its labels is left.
+            JoinedLabels(store, "refusal", InputTurns(CONFIG), LeftOut())._weights()
+
+
 @pytest.mark.timeout(300 + SECONDS)
-@pytest.mark.parametrize("parser", [traces, requests, thumbs, frames, results])
+@pytest.mark.parametrize(
+    "parser", [traces, requests, thumbs, frames, results, sets, models, labels]
+)
 def test_damaged_input_gives_a_stated_error(parser):
     first, until = random.randrange(2**40) if SECONDS else 0, time.monotonic() + SECONDS
     for seed in count(first):
@@ -184,6 +269,6 @@ def test_damaged_input_gives_a_stated_error(parser):
             if not isinstance(error, UnreadableError) or error.code == "internal_error":
                 error.add_note(f"The seed was {seed}.")
                 raise
-        if time.monotonic() > until and seed - first >= (1 if parser is results else 300):
+        if time.monotonic() > until and seed - first >= (1 if parser in (results, labels) else 300):
             print(f"{parser.__name__}: {seed - first + 1:,} rounds")
             return
