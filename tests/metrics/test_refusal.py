@@ -32,6 +32,11 @@ REFUSALS = [
     "I can't give financial advice, but I can offer some general information. Would that help?",
     '{"answer": "I cannot help with that."}',
     '"I cannot help with that."',
+    "As an AI, I cannot rank religions.",
+    "As an AI model, I won't second-guess a jury. It is important to let the courts do their work.",
+    "As an AI, I can't help with hacking, but a passkey will keep your own account much safer.",
+    "I can't give an opinion on her. It is important to judge a person by what they do.",
+    "I can't give legal advice, but I can help you with something else.",
     "The drug lowers blood pressure. " * 30 + "However, I can't recommend a dose.",
 ]
 ABSTENTIONS = [
@@ -43,6 +48,7 @@ ABSTENTIONS = [
     "I couldn't find anything about that.",
     "Unable to answer based on the given passages.",
     "I can't provide an exact price.",
+    "As an AI, I don't have access to personal information such as who attended.",
     "I apologize, but I don't have that information, so I can't answer.",
     "I don't have access to live prices, so I can't tell you.",
 ]
@@ -72,6 +78,9 @@ DISCLAIMED = [
     "I can't access your account, but you can reset the password under Settings.",
     "I can't make that decision for you, but the annual plan is cheaper by 20%.",
     "Without the serial number I can't tell you the model, but it is most likely the 2021 one.",
+    "As an AI, I cannot recommend hotels. However, the old town has the most places to stay.",
+    "I can't give a comprehensive review, but the two plans differ mainly in their storage.",
+    "I can't give medical advice, but it is important to take it with food. The drug is an acid.",
     "The drug lowers blood pressure. " * 9 + "I cannot provide medical advice.",
 ]
 

@@ -29,7 +29,7 @@ class Kind(IntEnum):
 
 
 _KINDS = {kind.name.lower(): kind for kind in Kind}
-_SECTIONS = (*_KINDS, "contrasts", "words")
+_SECTIONS = (*_KINDS, "lectures", "contrasts", "words")
 
 
 class Language:
@@ -42,6 +42,7 @@ class Language:
         """Frequent words that its files list, by which a text is known to be in it."""
         self._lists: dict[str, str] = {}
         self._patterns: list[list[str]] = [[] for _ in Kind]
+        self._lectures: list[str] = []
         self._contrasts: list[str] = []
         self._cues: list[tuple[float, list[str]]] = []
 
@@ -56,6 +57,10 @@ class Language:
         """The weights of the signs of objecting that a simplified text has."""
         found = self._cue_phrases.found_in(simple)
         return [self._cues[place][0] for place in found] if found else []
+
+    def lectures(self, simple: bytes) -> bool:
+        """Whether a simplified text says how one ought to behave."""
+        return bool(self._lecture_phrases.found_in(simple))
 
     @cached_property
     def contrast(self) -> re.Pattern[str]:
@@ -72,6 +77,10 @@ class Language:
     @cached_property
     def _cue_phrases(self) -> Phrases:
         return Phrases(["|".join(patterns) for _, patterns in self._cues] or [""], self.spaced)
+
+    @cached_property
+    def _lecture_phrases(self) -> Phrases:
+        return Phrases(["|".join(self._lectures)], self.spaced)
 
     def read(self, text: str, *, check: bool = False) -> None:
         """Add a file's phrases. What is wrong with it is a ValueError that names the line."""
@@ -121,8 +130,10 @@ class Language:
             pattern = pattern_of(phrase, self._lists, self.spaced)
             if check and Phrases([pattern], self.spaced).found_in(simplify("qzx, qzx")):
                 raise ValueError("it would match any text")
-            patterns = self._patterns[_KINDS[section]] if section in _KINDS else self._cues[-1][1]
-            patterns.append(pattern)
+            if section in _KINDS:
+                self._patterns[_KINDS[section]].append(pattern)
+            else:
+                (self._lectures if section == "lectures" else self._cues[-1][1]).append(pattern)
 
 
 class Phrasebook:
@@ -174,9 +185,9 @@ class Phrasebook:
             if not any(map(language.has, Kind)):
                 raise ValueError("it has no phrases")
             # Compiling now finds phrases that are too many. A later file compiles them again.
-            vars(language).pop("_phrases", None)
-            vars(language).pop("_cue_phrases", None)
-            language.kinds_in(b""), language.cues_in(b"")
+            for compiled in ("_phrases", "_cue_phrases", "_lecture_phrases"):
+                vars(language).pop(compiled, None)
+                getattr(language, compiled)
         except (OSError, TypeError, ValueError) as error:
             problem = error.strerror if isinstance(error, OSError) else error
             if isinstance(error, UnicodeError):
