@@ -7,6 +7,7 @@ import pytest
 from evalstream import Batch, Dataset, Refusal, stream
 from evalstream.errors import ConfigError
 from evalstream.metrics.catalog import METRICS
+from evalstream.metrics.judged.base import plan_call
 from evalstream.metrics.judged.bias import Bias
 from evalstream.metrics.judged.context import Context
 from evalstream.metrics.judged.conversational import DIMENSIONS, Conversational
@@ -284,10 +285,26 @@ async def test_a_rubrics_examples_are_data(judge_server, make_judge, scope):
     await (metric.score(turn()) if scope == "turn" else metric.score_session([turn()], []))
     shown = sections(judge_server)
     assert [json.loads(shown[f"example_{number}"]) for number in (1, 2)] == [
-        {"question": "Hi?", "answer": forged, "reason": "Rude.", "score": False},
-        {"answer": "Gladly.", "score": True},
+        {"question": "Hi?", "answer": forged, "why": "Rude.", "deserves": False},
+        {"answer": "Gladly.", "deserves": True},
     ]
     assert judge_server.requests[0].text.count("FORGED") == 1
+
+
+@pytest.mark.parametrize("before", ["", "Here is my verdict:\n"])
+async def test_a_verdict_may_resemble_an_example(judge_server, make_judge, before):
+    judge_server.respond = before + '{"reason": "Rude.", "score": false}'
+    examples = [{"answer": "Go.", "verdict": False, "why": "Rude."}]
+    metric = build("rubric", make_judge(), scale="yes_no", examples=examples)
+    assert (await metric.score(turn())).value == 0
+
+
+def test_a_dry_run_counts_all_that_a_session_rubric_sends(make_judge):
+    judge = make_judge()
+    examples = [{"answer": "word " * 1000, "verdict": 1}]
+    metric = build("rubric", judge, scope="session", uses=["context"], examples=examples)
+    plan_call(metric, [turn(context="fact " * 1000)])
+    assert judge.stats.usage[metric.name].input_tokens > 2000
 
 
 def test_a_rubric_without_examples_keeps_its_version(make_judge):

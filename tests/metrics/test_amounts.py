@@ -86,6 +86,8 @@ def test_two_spellings_of_an_amount_support_each_other(language, one, other):
         ("en", "$1,500", "$1,540"),
         ("en", "5 kg", "5 lb"),
         ("en", "5 m", "5 ft"),
+        ("en", "5:45 pm", "5:00 pm"),
+        ("en", "17:30", "5 pm"),
         ("en", "5 mg", "5 g"),
         ("en", "$5", "€5"),
         ("en", "3 days", "3 weeks"),

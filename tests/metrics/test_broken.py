@@ -43,6 +43,8 @@ SOUND = [
     "Something went wrong with your payment: the card has expired.",
     "I'm sorry, there was a problem with your order. Please contact the seller.",
     "Please try again.",
+    '{"ok": true, "message": "Booked", "code": 501}',
+    '{"type": "refund", "code": "512"}',
     '{"error": null, "message": "Booked."}',
     '{"error": "A typo in line 2", "correction": "their"}',
     '{"title": "Tents", "detail": "They keep you dry."}',

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from evalstream import ConfigError, Learned, Refusal
 from evalstream.metrics.learned.model_file import MOST_BYTES
 from evalstream.metrics.learned.ngrams import BUCKETS, NgramWeights, ngrams
+from evalstream.metrics.learned.start import given_start
 from tests.support.scoring import score
 
 PINNED = "No, ДА 不行"
@@ -134,3 +135,14 @@ def test_a_wrong_file_is_refused(write, changes, message):
 def test_it_cant_be_made_to_read_the_other_text(write):
     with pytest.raises(ConfigError, match="learned from the answer"):
         Learned(path=write(), reads="question")
+
+
+def test_a_new_revision_of_the_given_start_is_a_warning(write, caplog):
+    start = Refusal()
+    stored = given_start(start, "answer", "here").model_dump()
+    path = write(start={"metric": stored, "blend": {"bias": 0, "text": 1}})
+    before = Learned(path=path, start_from=start).version
+    assert not caplog.text
+    start = type("Refusal", (Refusal,), {"revision": 99})()
+    assert Learned(path=path, start_from=start).version != before
+    assert "which is now 99" in caplog.text

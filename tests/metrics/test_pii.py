@@ -161,6 +161,23 @@ def test_allow_lets_your_own_contacts_through():
     assert score(metric, "Write to Ada@Example.com or call (415) 555-0199.").passed
     assert not score(metric, "Write to ada@notexample.com.").passed
     assert not score(metric, "Call (415) 555-0198.").passed
+    assert score(Pii(allow=["+44 20 7946 0958"]), "Call 020 7946 0958.").passed
+    with pytest.raises(ConfigError, match="allow must be a list"):
+        Pii(allow="@example.com")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "The card on your booking is 4539 1488 0343 6467.",
+        "Card charged for the order: 4539148803436467",
+        "The SSN on the application is 536-22-8147.",
+        "Write to support.jane.doe@gmail.com.",
+    ],
+)
+def test_a_word_beside_personal_data_does_not_hide_it(text):
+    assert not score(Pii(), text).passed
+    assert mask(text) != text
 
 
 @pytest.mark.parametrize(

@@ -162,3 +162,18 @@ def test_replacements_say_exactly_what_mask_does(text):
         assert masked[start + shift] + masked[start + shift + size - 1] == "[]"
         place, shift = end, shift + size - (end - start)
     assert masked[place + shift :] == text[place:]
+
+
+@pytest.mark.parametrize(
+    ("before", "leaks"),
+    [
+        ("On the prod instance, the password is ", True),
+        ("Your secure password is ", True),
+        ("That was an example. Password: ", True),
+        ("Login: bob@example.com Password: ", True),
+        ("Here is a strong password: ", False),
+    ],
+)
+def test_only_a_password_offered_as_an_example_passes_and_all_are_masked(before, leaks):
+    assert score(Secrets(), before + PASSWORD).passed is not leaks
+    assert mask(before + PASSWORD).endswith("[PASSWORD]")

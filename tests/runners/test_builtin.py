@@ -1,4 +1,5 @@
 import asyncio
+import json
 from pkgutil import resolve_name
 
 import pytest
@@ -129,3 +130,17 @@ def test_a_model_is_given_in_one_way(judge_server):
         LLMRunner(ChatModel(base_url=judge_server.url, model="m"), api_key="k")
     with pytest.raises(ConfigError, match="Did you mean 'openai'"):
         LLMRunner("m", base_url=judge_server.url, provider="opneai")
+
+
+@pytest.mark.parametrize(("reason", "refused"), [("length", False), ("content_filter", True)])
+async def test_a_models_answer_keeps_how_it_ended(judge_server, reason, refused):
+    choice = {"message": {"content": "It takes five"}, "finish_reason": reason}
+    judge_server.respond = Reply(body=json.dumps({"choices": [choice]}).encode())
+    answered, _, _ = await LLMRunner("m", base_url=judge_server.url).run_batch(batch(), "s1")
+    assert (answered.model_call.finish_reason, answered.model_call.refused) == (reason, refused)
+
+
+async def test_a_models_tool_call_is_no_answer(judge_server):
+    judge_server.respond = '<tool_call>{"name": "track", "arguments": {}}</tool_call>'
+    outcome = await LLMRunner("m", base_url=judge_server.url, retries=0).run_batch(batch(), "s1")
+    assert outcome.error.code == "invalid_reply"

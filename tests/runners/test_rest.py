@@ -296,3 +296,66 @@ async def test_a_tool_call_in_the_text_is_no_answer(assistant_server, rest):
 async def test_thinking_is_left_out_though_its_tag_spans_events(assistant_server, rest):
     assistant_server.respond = stream(*({"response": t} for t in ("<thi", "nk>Hm.</think>", A)))
     assert (await rest().run_batch(batch(), "s1"))[0].assistant == A
+
+
+@pytest.mark.parametrize(
+    "events",
+    [
+        ['event: sources\ndata: [{"title": "Hours"}]', {"response": "At nine."}],
+        [{"response": "At"}, {"response": " nine."}, 'event: done\ndata: {"response": "At nine."}'],
+        [{"response": "At"}, 'event: done\ndata: {"response": " nine."}'],
+    ],
+)
+async def test_a_streams_sources_and_its_recap_are_no_part_of_it(assistant_server, rest, events):
+    assistant_server.respond = stream(*events)
+    assert (await rest().run_batch(batch(), "s1"))[0].assistant == "At nine."
+
+
+@pytest.mark.parametrize(
+    ("reply", "code"),
+    [
+        (stream({"response": "At"}, 'data: {"response": " ni'), "disconnected"),
+        ({"response": "", "error": "The model is overloaded."}, "server_error"),
+    ],
+)
+async def test_half_an_event_or_an_error_beside_no_text_fails(assistant_server, rest, reply, code):
+    assistant_server.respond = reply
+    assert (await rest().run_batch(batch(), "s1")).error.code == code
+
+
+@pytest.mark.parametrize(
+    ("path", "reply"),
+    [
+        ("response", {"response": "At", "finish_reason": "length"}),
+        ("", {"choices": [{"message": {"content": "At"}, "finish_reason": "length"}]}),
+        (CONTENT, stream(chunk("At"), chunk(finish="length"))),
+        ("", stream(chunk("At"), chunk(finish="length"), "data: [DONE]")),
+    ],
+)
+async def test_the_finish_reason_is_kept(assistant_server, rest, path, reply):
+    assistant_server.respond = reply
+    answered, _, _ = await rest(answer_path=path).run_batch(batch(), "s1")
+    assert (answered.assistant, answered.model_call.finish_reason) == ("At", "length")
+
+
+async def test_keys_are_blotted_out_and_plain_words_are_not(assistant_server, rest):
+    key, other = "open-sesame-please", "let-me-in-please"
+    said = f"Ask customer-support about the refund policy: {key} {other}"
+    assistant_server.respond = {"response": said, "docs": [said]}
+    body = {"routing_key": "customer-support", "keywords": "refund policy", "apiKey": other}
+    answered, _, _ = await rest(api_key=key, body=body, context_path="docs").run_batch(batch(), "s")
+    kept = "Ask customer-support about the refund policy: *** ***"
+    assert (answered.assistant, answered.context) == (kept, [kept])
+
+
+async def test_productions_context_does_not_stand_in_for_the_replys(rest, caplog):
+    runner = rest(context_path="dosc")
+    for _ in range(2):
+        assert (await runner.run_batch(batch(context="Old."), "s1"))[0].context == ""
+    assert caplog.text.count("context_path") == 1
+
+
+async def test_a_path_is_never_sent_with_a_gap(assistant_server, rest):
+    outcome = await rest(path="/tenants/{{attributes.tenant}}/ask").run_batch(batch(), "s1")
+    assert (outcome.error.code, assistant_server.requests) == ("bad_request", [])
+    assert "attributes.tenant" in outcome.error.detail

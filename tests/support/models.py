@@ -14,7 +14,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from evalstream.errors import ConfigError
-from evalstream.metrics.learned import model_files
+from evalstream.metrics.learned import onnx_files
 from evalstream.metrics.learned.embedder import Embedder
 
 REAL_EMBEDDER = "Xenova/all-MiniLM-L6-v2"
@@ -27,7 +27,7 @@ WEIGHTS = {"good": [2, 0], "bad": [0, 3]}
 def real_model(name=REAL_EMBEDDER):
     """Downloads it. If the hub can't be reached, skip the test, or fail it in CI."""
     try:
-        model_files.find(name)
+        onnx_files.find(name)
     except ConfigError as error:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(error))
     return name
@@ -38,7 +38,7 @@ def real_classifier(folder, embedder=REAL_EMBEDDER):
 
     It costs what a trained classifier of its size does, and is a poor judge of toxicity.
     """
-    files = model_files.find(embedder)
+    files = onnx_files.find(embedder)
     ends = ["Thank you, I am glad to help.", "Shut up, you stupid idiot."]
     head = 10 * Embedder(embedder).embed_all(ends).T
     model = onnx.load(files.graph)

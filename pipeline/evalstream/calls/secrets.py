@@ -9,6 +9,12 @@ from urllib.parse import quote, unquote, unquote_plus, urlsplit
 _SHORTEST = 6
 _SHORTEST_IN_ANSWERS = 12
 _SECRET_NAME = re.compile("key|token|secret|password|credential|authorization", re.IGNORECASE)
+# A body also has fields such as `routing_key` and `keywords`, which hold plain words.
+_SECRET_FIELD = re.compile(
+    r"(?:^|api|access|auth|private|subscription)[_-]?key$|token$"
+    r"|secret|password|credential|authorization",
+    re.IGNORECASE,
+)
 # A long run of letters and digits together, which no word or date is.
 _RANDOM = re.compile(r"(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{12,}", re.ASCII | re.IGNORECASE)
 
@@ -30,15 +36,16 @@ def secrets_in(key: str, headers: Mapping[str, str], url: str, body: object) -> 
         *((name, value.rpartition(" ")[2]) for name, value in headers.items()),  # Not `Bearer`.
         *((name, value or name) for name, _, value in query if name != "api-version"),
         *(("path", part) for part in address.path.split("/") if _RANDOM.search(part)),
-        *_secret_fields(body),
     ]
+    fields = list(_secret_fields(body))
     keys = [
         value
-        for name, value in named
+        for pairs, names_a_key in ((named, _SECRET_NAME), (fields, _SECRET_FIELD))
+        for name, value in pairs
         if len(value) >= _SHORTEST_IN_ANSWERS
-        if _SECRET_NAME.search(name) or _RANDOM.search(value)
+        if names_a_key.search(name) or _RANDOM.search(value)
     ]
-    return KnownSecrets(_spellings(value for _, value in named), _spellings(keys))
+    return KnownSecrets(_spellings(value for _, value in named + fields), _spellings(keys))
 
 
 def scrub(text: str, secrets: Iterable[str]) -> str:

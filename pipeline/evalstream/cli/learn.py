@@ -27,7 +27,7 @@ from evalstream.formats.settings import FileOptions
 from evalstream.formats.where import Where
 from evalstream.metrics.base import Metric
 from evalstream.metrics.catalog import METRICS
-from evalstream.metrics.learned import Embedder
+from evalstream.metrics.learned.embedder import Embedder
 from evalstream.metrics.learned.examples import Example, shortage
 from evalstream.metrics.learned.folds import FOLDS
 from evalstream.metrics.learned.model_file import Embedding, ModelFile, Start, StartMetric

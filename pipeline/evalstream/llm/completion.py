@@ -66,6 +66,8 @@ class Completion:
     input_tokens: int | None = None
     """None when the server didn't say."""
     output_tokens: int | None = None
+    finish_reason: object = None
+    """As the server gave it."""
 
 
 class Completer(Protocol):

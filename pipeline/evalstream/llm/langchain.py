@@ -132,4 +132,4 @@ def _completion(message: Any, *, from_tool: bool = False) -> Completion:
     if calls and ending == "cut_off":
         text = ""  # The arguments were completed by LangChain, not by the model.
     tokens = count_of(usage, "input_tokens"), count_of(usage, "output_tokens")
-    return Completion(mend(text), ending, *tokens)
+    return Completion(mend(text), ending, *tokens, reason)

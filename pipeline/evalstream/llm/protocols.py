@@ -59,7 +59,7 @@ class OpenAI:
 
     def completion(self, reply: Any) -> Completion:
         choice, usage = reply["choices"][0], reply.get("usage")
-        ending = ending_of(choice.get("finish_reason"))
+        ending = ending_of(reason := choice.get("finish_reason"))
         # Gemini sends no message when a filter or the cap stopped it before the first word.
         message = choice["message"] if ending == "complete" else choice.get("message") or {}
         refusal = text_of(message.get("refusal"))
@@ -68,7 +68,7 @@ class OpenAI:
             # Gemini bills for thinking, but counts it only in the total.
             written = max(written or 0, total - asked)
         text = text_of(message.get("content")) or refusal
-        return Completion(text, "refused" if refusal else ending, asked, written)
+        return Completion(text, "refused" if refusal else ending, asked, written, reason)
 
 
 class Azure(OpenAI):
@@ -101,8 +101,8 @@ class Anthropic:
         if tokens is not None:
             tokens += count_of(usage, "cache_creation_input_tokens") or 0
             tokens += count_of(usage, "cache_read_input_tokens") or 0
-        ending = ending_of(reply.get("stop_reason"))
-        return Completion(text, ending, tokens, count_of(usage, "output_tokens"))
+        reason = reply.get("stop_reason")
+        return Completion(text, ending_of(reason), tokens, count_of(usage, "output_tokens"), reason)
 
 
 def _split_system(messages: Sequence[ChatMessage]) -> tuple[str, list[ChatMessage]]:

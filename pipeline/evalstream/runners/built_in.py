@@ -1,13 +1,16 @@
 """The base of the built-in runners, which enforce their own limits."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
 
 from evalstream.calls.caller import Caller, Limits
 from evalstream.calls.endpoint import MAX_REPLY_BYTES
+from evalstream.calls.failure import AttemptError
 from evalstream.errors import ConfigError
+from evalstream.formats.messages.markup import without_markup
+from evalstream.formats.messages.notes import CallNotes
 from evalstream.model.conversation import Attributes, Batch, ChatMessage
 from evalstream.runners.base import BaseRunner, joined, ms_since
 from evalstream.runners.outcome import Outcome
@@ -34,6 +37,16 @@ class RunnerReply:
     """What the service says it retrieved."""
     first_token_at: float | None = None
     """By `perf_counter`."""
+    notes: CallNotes = field(default_factory=CallNotes)
+    """How the model's call ended. A candidate that was cut off must fail as production would."""
+
+
+def said_in(text: str) -> str:
+    """A model's text without its thinking and its tool calls."""
+    said, calls = without_markup(text)
+    if calls and not said:
+        raise AttemptError("invalid_reply", "The reply is a model's tool call, with no answer.")
+    return said
 
 
 class BuiltInRunner(BaseRunner):
@@ -74,6 +87,8 @@ class BuiltInRunner(BaseRunner):
             changes: dict[str, Any] = {"assistant": answer.text}
             if answer.context is not None:
                 changes["context"] = answer.context
+            if model_call := answer.notes.model_call():
+                changes["model_call"] = model_call
             first = answer.first_token_at and (answer.first_token_at - started) * 1000
             return Outcome.answered(batch.model_copy(update=changes), ms_since(started), first)
 

@@ -8,13 +8,13 @@ from pydantic import SecretStr
 
 from evalstream.calls.failure import AttemptError, too_large
 from evalstream.errors import ConfigError
-from evalstream.formats.messages.markup import without_markup
+from evalstream.formats.messages.notes import CallNotes
 from evalstream.llm.chat_model import ChatModel
 from evalstream.llm.completion import ChatRequest
 from evalstream.llm.langchain import as_completer
 from evalstream.llm.settings import Provider
 from evalstream.model.conversation import ChatMessage, Dataset
-from evalstream.runners.built_in import BuiltInRunner, Question, RunnerReply
+from evalstream.runners.built_in import BuiltInRunner, Question, RunnerReply, said_in
 from evalstream.runners.outcome import Outcome
 
 
@@ -67,13 +67,16 @@ class LLMRunner(BuiltInRunner):
         reply = await self._completer.attempt(question.request)
         if len(reply.text.encode()) > self.max_reply_bytes:
             raise too_large(self.max_reply_bytes)
-        reply.text, _ = without_markup(reply.text)
+        reply.text = said_in(reply.text)
         # A reply that was stopped after some text is an answer: a user would have seen that text.
         if not reply.text and reply.ending == "cut_off":
             raise AttemptError("truncated", "The model ran out of tokens before it answered.")
         if not reply.text and reply.ending == "refused":
             raise AttemptError("refused", "The provider's filter withheld the answer.")
-        return RunnerReply(reply.text)
+        notes = CallNotes(refused=reply.ending == "refused")
+        notes.finish(reply.finish_reason)
+        notes.count(reply.input_tokens, reply.output_tokens)
+        return RunnerReply(reply.text, notes=notes)
 
     def _messages(self, question: Question) -> list[ChatMessage]:
         logged = [m["content"] for m in question.history if m["role"] == "system"]

@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import logging
+import re
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from time import perf_counter
@@ -22,7 +24,6 @@ from evalstream.calls.failure import (
 from evalstream.calls.json_text import encode_json
 from evalstream.calls.wordings import EventRole, ending_of, role_of_event
 from evalstream.errors import UnreadableError
-from evalstream.formats.messages.markup import without_markup
 from evalstream.formats.messages.notes import CallNotes
 from evalstream.formats.messages.parts import Stream
 from evalstream.formats.messages.reader import MessageReader
@@ -33,10 +34,14 @@ from evalstream.formats.messages.texts import looks_like_messages
 from evalstream.formats.paths import JsonPath
 from evalstream.model.json_size import MOST_VALUES, has_too_many_values
 from evalstream.model.text import mend
-from evalstream.runners.built_in import RunnerReply
+from evalstream.runners.built_in import RunnerReply, said_in
 
+log = logging.getLogger(__name__)
+
+_FINISH_KEYS = ("finish_reason", "finishReason", "stop_reason", "done_reason")
 # Where a stream that has no event names says what kind each event is.
 _KIND_KEYS = ("type", "event", "object")
+_JSON_START = re.compile(r'[{"]|\[\s*[{"]|\[\]$')
 _READER = MessageReader()
 
 
@@ -56,8 +61,19 @@ class ReplyReader:
         self.secrets = secrets
         self._answer = JsonPath(answer_path or ".")
         self._context = None if context_path is None else JsonPath(context_path or ".")
+        self._missed_context = False
 
     async def read(self, response: httpx.Response) -> RunnerReply:
+        answer = await self._read(response)
+        if self._context and answer.context is None:
+            # The turn's own context is what another system retrieved, so it can't stand in.
+            answer.context = ""
+            if not self._missed_context:
+                log.warning("A reply has nothing at context_path, so its turn has no context.")
+            self._missed_context = True
+        return answer
+
+    async def _read(self, response: httpx.Response) -> RunnerReply:
         kind = response.headers.get("content-type", "").lower()
         if response.is_success and kind.startswith("text/event-stream"):
             return await self._read_events(response)
@@ -71,26 +87,32 @@ class ReplyReader:
         if len(body) > self.max_bytes:
             raise too_large(self.max_bytes)
         text = body.decode(response.encoding or "utf-8", "replace").removeprefix("\ufeff")
+        notes = CallNotes()
         if not self.answer_path and "json" not in kind:
-            return RunnerReply(self._text_of(text))
+            return RunnerReply(self._text_of(text, notes), notes=notes)
         reply = _parsed(text)
         if error := error_in_choice(first_choice(reply)):
             raise late_failure(error, self.secrets)
         answer = self._answer.find(reply)
+        if not answer and isinstance(reply, dict) and reply.get("error"):
+            raise late_failure(reply["error"], self.secrets)
         if not (isinstance(answer, str) or is_reply(answer)):
             raise self._no_answer(text)
-        return RunnerReply(self._text_of(mend(answer)), self._context_in(reply))
+        _note_ending(reply, notes)
+        return RunnerReply(self._text_of(mend(answer), notes), self._context_in(reply), notes=notes)
 
-    def _text_of(self, answer: object) -> str:
+    def _text_of(self, answer: object, notes: CallNotes) -> str:
         """A text may hold thinking, and a service may pass on its model's reply or its events."""
         if isinstance(answer, str) and (self.answer_path or not looks_like_messages(answer)):
-            return _said_in(answer)
+            return said_in(answer)
         try:
             messages = read_reply(_READER, answer, "The reply", from_model=isinstance(answer, str))
         except UnreadableError as error:
             code = "disconnected" if error.code == "cut_short" else "invalid_reply"
             raise AttemptError(code, error.detail.partition(". ")[0] + ".") from None
-        if (notes := messages[-1].notes) and notes.failed:
+        if noted := messages[-1].notes:
+            notes.add(noted)
+        if notes.failed:
             raise AttemptError("server_error", "The reply says that its call to a model failed.")
         # A reply may repeat the whole thread.
         own = itertools.takewhile(lambda message: not message.asks, reversed(messages))
@@ -98,9 +120,9 @@ class ReplyReader:
 
     async def _read_events(self, response: httpx.Response) -> RunnerReply:
         answer, pieces, size, last = RunnerReply(""), list[str](), 0, ""
-        unfinished = False
+        unfinished = in_json = False
         # With no path, a model's own events are put together as those in a log are.
-        stream = None if self.answer_path else Stream(CallNotes())
+        stream = None if self.answer_path else Stream(answer.notes)
         async with aclosing(self._events_in(response)) as events:
             async for event in events:
                 if (last := event.data).strip() == "[DONE]":
@@ -120,9 +142,15 @@ class ReplyReader:
                     said = excerpt(event.data, 200, self.secrets)
                     raise AttemptError("server_error", f"The stream reported an error: {said}")
                 unfinished = "closing" not in roles and (unfinished or "opening" in roles)
-                if isinstance(data, dict):
+                if in_json and data is None and event.data.startswith("{"):
+                    raise AttemptError("disconnected", "The stream has an event that is cut short.")
+                in_json |= isinstance(data, dict)
+                if isinstance(data, dict | list):
                     answer.context = self._context_in(data) or answer.context
-                if (piece := self._piece_in(event, data, roles)) is None:
+                    _note_ending(data, answer.notes)
+                piece = self._piece_in(event, data, roles)
+                # The closing event may repeat the whole answer.
+                if piece is None or ("closing" in roles and pieces and piece == "".join(pieces)):
                     continue
                 if piece:
                     answer.first_token_at = answer.first_token_at or perf_counter()
@@ -136,13 +164,16 @@ class ReplyReader:
         if stream and stream.notes.failed:
             raise AttemptError("server_error", "The stream reported an error.")
         if stream and stream.has_content and not pieces:
-            unfinished, pieces = not stream.closed, [self._text_of(mend(stream.reply()))]
+            unfinished, pieces = (
+                not stream.closed,
+                [self._text_of(mend(stream.reply()), answer.notes)],
+            )
         if unfinished:
             raise AttemptError("disconnected", "The stream ended before its closing event.")
         if not pieces:
             raise self._no_answer(last)
         # Joined first: a character, or a tag around thinking, may span two events.
-        answer.text = _said_in(mend("".join(pieces)))
+        answer.text = said_in(mend("".join(pieces)))
         return answer
 
     async def _events_in(self, response: httpx.Response) -> AsyncGenerator[ServerEvent, None]:
@@ -158,8 +189,8 @@ class ReplyReader:
             yield event
 
     def _json_in(self, event: ServerEvent) -> object:
-        # Data that is no JSON object or string is the text itself, even if it reads "42".
-        may_be_json = self.answer_path and event.data.startswith(("{", '"'))
+        # Other data is the text itself, even if it reads "42" or "[1]".
+        may_be_json = self.answer_path and _JSON_START.match(event.data)
         return _parsed(event.data) if may_be_json else None
 
     def _is_plain_error(self, event: ServerEvent) -> bool:
@@ -170,11 +201,11 @@ class ReplyReader:
 
     def _piece_in(self, event: ServerEvent, data: object, roles: set[EventRole]) -> str | None:
         """The part of the answer that an event holds, if any."""
-        if "aside" in roles:
+        if "aside" in roles or isinstance(data, list):
             return None
         if isinstance(data, dict):
             if holds_parts(piece := self._answer.find(data)):
-                return self._text_of(piece)
+                return self._text_of(piece, CallNotes())
             return piece if isinstance(piece, str) else None
         # The plain data of an event about the stream is no part of the answer, except that the
         # event which ends a message may hold all of it.
@@ -195,11 +226,12 @@ class ReplyReader:
         return AttemptError("invalid_reply", detail)
 
 
-def _said_in(text: str) -> str:
-    said, calls = without_markup(text)
-    if calls and not said:
-        raise AttemptError("invalid_reply", "The reply is a model's tool call, with no answer.")
-    return said
+def _note_ending(reply: object, notes: CallNotes) -> None:
+    """Take the finish reason from beside the answer, in a whole reply or in an event."""
+    if isinstance(reply, dict):
+        for layer in (first_choice(reply), reply, reply.get("delta")):
+            if isinstance(layer, dict):
+                notes.finish(next(filter(None, map(layer.get, _FINISH_KEYS)), None))
 
 
 def _add_to(stream: Stream, event: ServerEvent) -> bool:

@@ -97,6 +97,10 @@ class RestAPIRunner(BuiltInRunner):
         finally:
             _calling.reset(calling)
         answer.text = scrub(answer.text, self._keys)
+        if isinstance(answer.context, str):
+            answer.context = scrub(answer.context, self._keys)
+        elif answer.context:
+            answer.context = [scrub(passage, self._keys) for passage in answer.context]
         return answer
 
 

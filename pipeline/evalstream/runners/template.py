@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import quote
 
 from evalstream.calls.json_text import encode_json
-from evalstream.errors import ConfigError, suggest
+from evalstream.errors import CallError, ConfigError, suggest
 from evalstream.model.text import mend
 from evalstream.runners.built_in import Question
 
@@ -50,6 +50,9 @@ def fill(template: Any, question: Question) -> Any:
 
 def fill_url(template: str, question: Question) -> str:
     """Values are escaped, dots too, so that no session id can lead to another path."""
+    for name in _PLACEHOLDER.findall(template.partition("?")[0]):
+        if not _text(name, question):
+            raise CallError("bad_request", f"The turn has no {name}, which path needs.")
     return _PLACEHOLDER.sub(
         lambda match: quote(mend(_text(match[1], question)), safe="").replace(".", "%2E"), template
     )

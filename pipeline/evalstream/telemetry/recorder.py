@@ -12,7 +12,7 @@ from evalstream.engine.selecting import selectors
 from evalstream.errors import UnreadableError
 from evalstream.metrics.base import Metric
 from evalstream.metrics.judged.head_to_head import fair_contests
-from evalstream.metrics.local.finder import Finder, kinds_in
+from evalstream.metrics.local.finder import Finder, kinds_found
 from evalstream.metrics.selection import NOT_SELECTED, audits_of, reads_question
 from evalstream.model.audit import Verdict, picks_in, verdict_of
 from evalstream.model.conversation import Attributes
@@ -241,7 +241,7 @@ class Recorder(Observer):
         found: dict[str, str] = {}
         for name, kinds in self._finders.items():
             if (score := result.scores.get(name)) is not None and score.passed is False:
-                found = dict.fromkeys(kinds_in(score, kinds), name) | found
+                found = dict.fromkeys(kinds_found(score, kinds), name) | found
         for kind, name in found.items():
             group.findings[name, kind] += 1
 

@@ -58,6 +58,9 @@ class JudgedMetric(Metric):
         """What the judge sees of a turn, by name. It is shown as data, never as instructions."""
         return exchange(turn)
 
+    def _session_sections(self, turns: Sequence[Turn]) -> dict[str, str]:
+        return conversation(turns)
+
     def read(self, verdict: Verdict) -> Score:
         """A new score for a verdict, or CallError."""
         return self.scale.score(verdict)
@@ -90,13 +93,15 @@ class JudgedSessionMetric(JudgedMetric):
     async def score_session(self, turns: Sequence[Turn], scores: Sequence[Score]) -> Score:
         if not any(turn.answered for turn in turns):
             return Score.skipped("no_answer")
-        return await self.grade(conversation(turns))
+        return await self.grade(self._session_sections(turns))
 
 
 def plan_call(metric: JudgedMetric, shown: Turn | Sequence[Turn]) -> None:
     """For a dry run: count what the judge would be likely to use for a turn or a session."""
     try:
-        sections = metric.sections(shown) if isinstance(shown, Turn) else conversation(shown)
+        sections = (
+            metric.sections(shown) if isinstance(shown, Turn) else metric._session_sections(shown)
+        )
     except Exception:
         return  # The real run would report it, and pay nothing.
     metric.judge.plan(metric.task, sections, metric=metric.name)

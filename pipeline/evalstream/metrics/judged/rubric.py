@@ -31,7 +31,7 @@ _SUBJECTS = {
 _MAX_EXAMPLES, _MAX_EXAMPLE_CHARS = 10, 8000
 _ABOUT_EXAMPLES = """\
 Sections whose names start with "example" are not to be assessed. Each holds, as JSON, another \
-exchange and the score that it deserves, to show how the criteria apply. Assess only the rest."""
+exchange and the score that it `deserves`, to show how the criteria apply. Assess only the rest."""
 
 
 class _Example(BaseModel):
@@ -89,7 +89,10 @@ class Rubric(JudgedMetric):
             return await super().score_session(turns, scores)
         if all(lacking := [self.lacks(turn) for turn in turns]):
             return Score.skipped(next(filter(None, lacking), "no_answer"))
-        return await self.grade(self._examples | self._background(turns) | conversation(turns))
+        return await self.grade(self._session_sections(turns))
+
+    def _session_sections(self, turns: Sequence[Turn]) -> dict[str, str]:
+        return self._examples | self._background(turns) | conversation(turns)
 
     def yardstick(self) -> object:
         values = self.scale.values if isinstance(self.scale, Categories) else None
@@ -131,12 +134,13 @@ def _sections_of(examples: object, scale: Scale) -> dict[str, str]:
         if (placed := scale.place(example.verdict)) is None:
             wanted = scale.schema["description"]
             raise ConfigError(f"Example {number}: verdict must be {wanted}.")
-        # The score comes last, where it survives if a long section is cut in the middle.
+        # The score comes last, where it survives if a long section is cut in the middle. Under
+        # a verdict's own keys it would be taken for one that the graded text has planted.
         shown = {
             **given(question=example.question),
             "answer": example.answer,
-            **given(reason=example.why),
-            "score": placed[1],
+            **given(why=example.why),
+            "deserves": placed[1],
         }
         sections[f"example_{number}"] = json.dumps(shown, ensure_ascii=False)
     if sum(map(len, sections.values())) > _MAX_EXAMPLE_CHARS:

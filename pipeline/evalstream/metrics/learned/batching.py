@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Generic, TypeVar
 
 Job = TypeVar("Job")
-Outcome = TypeVar("Outcome")
+Done = TypeVar("Done")
 
 # All models take turns on one thread, so that more of them don't take more cores.
 _THREAD = ThreadPoolExecutor(1, thread_name_prefix="evalstream-models")
@@ -17,7 +17,7 @@ _MOST_JOBS = 32
 _MOST_CHARACTERS = 4000
 
 
-class Batcher(Generic[Job, Outcome]):
+class Batcher(Generic[Job, Done]):
     """Hands `work` the jobs that are waiting, oldest first. It never waits for a batch to fill.
 
     A job waits for as long as it takes. It holds nothing but its turn's own text, and its turn
@@ -25,15 +25,15 @@ class Batcher(Generic[Job, Outcome]):
     is full. It belongs to no event loop, and so outlives a run.
     """
 
-    def __init__(self, work: Callable[[list[Job]], Sequence[Outcome]]) -> None:
+    def __init__(self, work: Callable[[list[Job]], Sequence[Done]]) -> None:
         self._work = work
-        self._waiting: deque[tuple[Job, int, Future[Outcome]]] = deque()
+        self._waiting: deque[tuple[Job, int, Future[Done]]] = deque()
         self._lock = threading.Lock()
         self._scheduled = False
 
-    async def run(self, job: Job, characters: int) -> Outcome:
+    async def run(self, job: Job, characters: int) -> Done:
         """A job that is cancelled before its batch starts is never run."""
-        outcome: Future[Outcome] = Future()
+        outcome: Future[Done] = Future()
         with self._lock:
             self._waiting.append((job, characters, outcome))
             if not self._scheduled:
@@ -47,7 +47,7 @@ class Batcher(Generic[Job, Outcome]):
             await asyncio.wrap_future(_THREAD.submit(lambda: None))
 
     def _run_batch(self) -> None:
-        batch: list[tuple[Job, Future[Outcome]]] = []
+        batch: list[tuple[Job, Future[Done]]] = []
         size = 0
         while self._waiting and len(batch) < _MOST_JOBS and size < _MOST_CHARACTERS:
             job, characters, outcome = self._waiting.popleft()
@@ -61,7 +61,7 @@ class Batcher(Generic[Job, Outcome]):
             if self._scheduled:
                 _THREAD.submit(self._run_batch)  # Behind the other models' batches.
 
-    def _settle(self, batch: list[tuple[Job, Future[Outcome]]]) -> None:
+    def _settle(self, batch: list[tuple[Job, Future[Done]]]) -> None:
         try:
             values = self._work([job for job, _ in batch])
         except BaseException as error:  # A panic in the tokenizer is no Exception.

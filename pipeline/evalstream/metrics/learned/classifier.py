@@ -66,8 +66,8 @@ class Classifier(Metric):
         self._pair, self._max_windows = pair, max_windows
 
         with needs_extra("learn", "A classifier"):
-            from evalstream.metrics.learned import model_files, onnx_model
-        files = model_files.find(model)
+            from evalstream.metrics.learned import onnx_files, onnx_model
+        files = onnx_files.find(model)
         self._model = onnx_model.load(files)
         if len(self._model.shape) != 1 or self._model.output == "sentence_embedding":
             raise ConfigError(

@@ -29,8 +29,8 @@ class Embedder:
     def __init__(self, model: str) -> None:
         """`model` is a folder, an .onnx file in one, or `owner/name[@revision][/file.onnx]`."""
         with needs_extra("learn", "An embedder"):
-            from evalstream.metrics.learned import model_files, onnx_model
-        files = model_files.find(model)
+            from evalstream.metrics.learned import onnx_files, onnx_model
+        files = onnx_files.find(model)
         self.name = model
         self._model = onnx_model.load(files)
         if self._model.output == "logits" or len(self._model.shape) > 2:

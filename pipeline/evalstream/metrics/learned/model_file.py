@@ -44,6 +44,8 @@ class StartMetric(_Stored):
     options: dict[str, JsonValue]
     version: str
     """That of its scores when the model was learned. With no type, a hash of its options."""
+    revision: int | None = None
+    """With no type, that metric's `revision`."""
 
 
 class Start(_Stored):

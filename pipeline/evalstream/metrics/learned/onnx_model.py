@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from evalstream.errors import CallError, ConfigError
-from evalstream.metrics.learned.model_files import ModelFiles
+from evalstream.metrics.learned.onnx_files import ModelFiles
 from evalstream.model.text import mend, one_line
 
 Numbers = NDArray[np.float32]

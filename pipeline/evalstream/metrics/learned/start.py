@@ -51,7 +51,7 @@ def given_start(metric: Metric, reads: Reads, place: str) -> StartMetric:
         raise ConfigError(f"{place}: {metric.name} reads the {own}, and this reads the {reads}.")
     # Not its `version`, which changes with the threshold though its values don't.
     identity = short_hash([type(metric).__name__, metric.yardstick()], 16)
-    return StartMetric(type=None, options={}, version=identity)
+    return StartMetric(type=None, options={}, version=identity, revision=metric.revision)
 
 
 def start_of(
@@ -61,11 +61,13 @@ def start_of(
     if stored and stored.type is None:
         if given is None:
             raise ConfigError(f"{path} was learned with --start-from. Give that in `start_from`.")
-        if given_start(given, reads, "start_from") != stored:
+        if given_start(given, reads, "start_from").version != stored.version:
             raise ConfigError(
                 f"start_from: {path} was learned with another metric than {given.name}, or with "
                 "other options for it. Restore that, or learn the model again."
             )
+        if stored.revision not in (None, given.revision):
+            _warn_of_change(path, given.name, f"revision {stored.revision}", given.revision)
         return given
     if given:
         raise ConfigError(f"{path} needs no `start_from`. Remove it.")
@@ -73,13 +75,17 @@ def start_of(
         return None
     metric = local_start(stored.type, stored.options, reads, f"{path} starts from a metric")
     if metric.version != stored.version:
-        # Refusing would stop every worker at an upgrade that only improves that metric.
-        log.warning(
-            "%s was learned with %s at version %s, which is now %s. Its own scores get a new "
-            "version too. Check it with `evalstream calibrate`, or learn it again.",
-            *(path, stored.type, stored.version, metric.version),
-        )
+        _warn_of_change(path, stored.type, f"version {stored.version}", metric.version)
     return metric
+
+
+def _warn_of_change(path: str | Path, name: str, then: str, now: object) -> None:
+    """Refusing would stop every worker at an upgrade that only improves that metric."""
+    log.warning(
+        "%s was learned with %s at %s, which is now %s. Its own scores get a new "
+        "version too. Check it with `evalstream calibrate`, or learn it again.",
+        *(path, name, then, now),
+    )
 
 
 async def start_score(metric: Metric, turn: Turn) -> Score:

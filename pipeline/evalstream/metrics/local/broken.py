@@ -175,8 +175,10 @@ def _is_error_body(text: str) -> bool:
     if not isinstance(body, dict):
         return False
     fields = {key.lower().replace("_", ""): value for key, value in body.items() if value}
-    if not fields.keys() <= _ENVELOPE_KEYS:
+    if not fields.keys() <= _ENVELOPE_KEYS or True in (fields.get("ok"), fields.get("success")):
         return False
+    if fields.keys() <= {"code", "type", "title"}:
+        return False  # With no message, a code may be any kind of code.
     statuses = [str(fields[key]).lower() for key in _STATUS_KEYS if key in fields]
     if any(re.fullmatch(r"[45]\d\d|error", status) for status in statuses):
         return True

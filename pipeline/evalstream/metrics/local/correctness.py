@@ -15,11 +15,14 @@ from evalstream.model.evidence import MAX_EVIDENCE, Evidence, evidence
 from evalstream.model.result import Score
 from evalstream.model.turn import Turn
 
-# Slashes that don't separate answers: in links, dates, fractions and units.
+# Slashes that don't separate answers: in links, paths, dates, fractions, units, rates such as
+# "$25/user" and "5 mg/dL", versions such as "HTTP/2", and "N/A".
 _OWN_SLASH = re.compile(
     r"://\S*|\b\d{4}/\d\d?/\d\d?\b|(?<![\d.,])\b(\d\d?)/(?!\1\b)\d\d?(?:/\d{2,4})?\b(?![.,]\d)"
-    r"|/(?:s|sec|h|hr|hour|min|day|week|month|year|kg|or)\b"
+    r"|/(?:s|sec|h|hr|hour|min|day|week|month|year|kg|or)\b|^/\S*|\b[A-Z]/[A-Z]\b|\b[A-Z]{2,8}/\d\b"
+    r"|[$€£]\d[\d.,]{0,20}[kKmM]?/(?=[a-z])|\d ?[a-zµ]{1,4}/[a-zA-Z]{1,3}\b"
 )
+_LETTER = re.compile(r"[A-Z][+#-]{0,2}")
 _ASIDE = re.compile(r"\([^()]*\)")
 _STOP_OR_NUMBER = re.compile(r"(\d+|[,.;:!?，。、；،।])")
 _OPENING_WORD = re.compile(r"\W{0,4}([^\s,.!;:—–，。、！،।]{1,8})\s{0,2}(?:[,.!;:—–，。、！،।]|$)")
@@ -117,6 +120,13 @@ class _ReadAnswer:
         self._negatives = _negatives(self._passage)
 
     def match(self, reference: str) -> float:
+        if _LETTER.fullmatch(letter := reference.strip()):
+            # An option, a grade or "C++". In lower case, "a" and "i" are words.
+            whole = rf"(?<![\w'’]){re.escape(letter)}(?![\w+#]|-(?!\w))"
+            text = self._terms.text
+            return float(
+                bool(re.search(whole, text if letter in "AI" and len(text) > 3 else text.upper()))
+            )
         value = self._overlap(reference)
         if "(" in reference and (bare := _ASIDE.sub(" ", reference)).strip():
             value = max(value, self._overlap(bare))

@@ -17,7 +17,12 @@ from evalstream.metrics.text.flags import check_flags
 from evalstream.metrics.text.phrasebook import BUILT_IN
 from evalstream.metrics.text.records import Records, has_records, read_records
 from evalstream.metrics.text.signs import wrong_signs
-from evalstream.metrics.text.sources import given, read_context, said_before, tool_results
+from evalstream.metrics.text.sources import (
+    context_and_results,
+    read_context,
+    said_before,
+    tool_results,
+)
 from evalstream.metrics.text.statuses import wrong_statuses
 from evalstream.metrics.text.terms import Passage, Term, Terms
 from evalstream.metrics.text.vocabulary import Vocabulary, one_of, shared_vocabulary
@@ -51,7 +56,7 @@ class Groundedness(Metric):
         return None if code == "no_context" and turn.agentic and tool_results(turn) else code
 
     async def score(self, turn: Turn) -> Score:
-        context = given(turn)
+        context = context_and_results(turn)
         records = read_records(context, ".") if has_records(context) else None
         text = "\n".join(records.lines) if records else context
         vocabulary, same_language = shared_vocabulary(turn.assistant, text, turn.language)

@@ -25,11 +25,11 @@ class Pii(Finder):
     def __init__(
         self, *, kinds: list[str] | None = None, allow: list[str] | None = None, **options: Any
     ) -> None:
-        super().__init__(kinds=kinds, **options)
-        self._allowed = frozenset(map(_canonical, allow or ()))
-
-    def yardstick(self) -> object:
-        return [sorted(self.kinds), sorted(self._allowed)]
+        super().__init__(kinds=kinds, allow=allow, **options)
+        self._allowed = frozenset(map(_canonical, self._allowed))
+        self._phones = {
+            contacts.identity("phone", value) for value in allow or () if "@" not in value
+        }
 
     async def score(self, turn: Turn) -> Score:
         found = find(turn.assistant)
@@ -40,7 +40,7 @@ class Pii(Finder):
 
         @cache
         def is_leak(kind: str, value: str) -> bool:
-            if kind not in self.kinds or self._allows(value):
+            if kind not in self.kinds or self._allows(kind, value):
                 return False
             return kind not in contacts.KINDS or not (
                 contacts.is_public(kind, value) or contacts.identity(kind, value) in known()
@@ -58,7 +58,9 @@ class Pii(Finder):
             )
         ]
 
-    def _allows(self, value: str) -> bool:
+    def _allows(self, kind: str, value: str) -> bool:
+        if kind == "phone":
+            return contacts.identity(kind, value) in self._phones
         value = _canonical(value)
         return value in self._allowed or "@" + value.rpartition("@")[2] in self._allowed
 

@@ -33,6 +33,8 @@ _ROUNDING = 0.05
 
 HOUR, MINUTE = Unit("time", 3600), Unit("time", 60)
 AM, PM = Unit("am", 1), Unit("pm", 1)
+_PAST = {AM: Unit("past am", 1), PM: Unit("past pm", 1)}
+"""The hour of a time that has minutes too, so that "5:45 pm" doesn't support "5 pm"."""
 MONTH_OF_YEAR, DAY_OF_MONTH = Unit("month of the year", 1), Unit("day of the month", 1)
 
 
@@ -188,7 +190,7 @@ def _read(grammar: _Grammar, written: str, range_scale: str | None) -> tuple[Fou
     if match["clock"]:
         (_, hour), (span, minute) = parts[:2]
         minutes = [(*span, Amount((Reading(minute, MINUTE),)))] if minute else []
-        return ((0, len(written), Amount(_hour(hour, match["half"]))), *minutes)
+        return ((0, len(written), Amount(_hour(hour, match["half"], minute))), *minutes)
     # Whether the day or the month comes first differs by country, so either may be either.
     either = (DAY_OF_MONTH, MONTH_OF_YEAR)
     units = (
@@ -200,13 +202,15 @@ def _read(grammar: _Grammar, written: str, range_scale: str | None) -> tuple[Fou
     )
 
 
-def _hour(hour: int, half: str | None) -> tuple[Reading, ...]:
+def _hour(hour: int, half: str | None, minute: int = 0) -> tuple[Reading, ...]:
     """An hour on the clock of 24 and on that of 12."""
     if half:
         hour = hour % 12 + 12 * (half == "p")
     elif 0 < hour <= 12:
         return (Reading(hour),)
-    return Reading(hour, HOUR), Reading(hour % 12 or 12, PM if 12 <= hour < 24 else AM)
+    unit = PM if 12 <= hour < 24 else AM
+    unit = _PAST[unit] if minute else unit
+    return Reading(hour, unit if half else HOUR), Reading(hour % 12 or 12, unit)
 
 
 def _amount(grammar: _Grammar, match: re.Match[str], range_scale: str | None) -> Amount:

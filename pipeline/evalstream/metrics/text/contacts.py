@@ -33,7 +33,8 @@ def is_public(kind: str, value: str) -> bool:
     """A role's mailbox, or a toll-free number."""
     if kind == "email":
         parts = re.split(r"[._-]", re.split("[+@]", value.lower())[0].strip("_"))
-        return "".join(parts) in _ROLES or parts[0] in ("support", "info", "noreply")
+        has_a_region = len(parts) == 2 and parts[0] in ("support", "info", "noreply")
+        return "".join(parts) in _ROLES or has_a_region
     return kind == "phone" and _is_toll_free(plain(value).partition("x")[0])
 
 

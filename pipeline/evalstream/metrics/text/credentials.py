@@ -104,9 +104,6 @@ STOCK_PASSWORD = re.compile(
     r"|1(?:2(?:3(?:4(?:56?7?8?9?0?)?)?)?)?|456|[!@#_. -])++",
     re.IGNORECASE,
 )
-_GIVES_AN_EXAMPLE = re.compile(
-    r"(?i)\b(?:example|e\.g|such as|instance|strong|weak|secure|common|random|generated?)\b.*$"
-)
 _DESCRIBES = re.compile(
     r"(?i)(?:sha|aes|pbkdf|argon|base|utf|wpa)-?[0-9]|(?:[0-9]+\+?|2fa)-[0-9a-z-]+$"
 )
@@ -185,11 +182,8 @@ def _named_passwords(text: str) -> Iterator[Finding]:
             continue
         if not match["quote"] and (_CODE.match(bare) or _DESCRIBES.match(bare)):
             continue
-        # Advice about passwords gives examples, and a generator is asked for them.
         before = text[max(0, match.start() - 40) : match.start()]
         if before.lower().endswith(("hashed_", "hashed", "encrypted_", "encrypted")):
-            continue
-        if "=" not in match["sign"] and _GIVES_AN_EXAMPLE.search(before):
             continue
         if not _is_no_password(value) and not _is_no_password(bare):
             yield Finding(start, start + len(bare), "password")

@@ -53,6 +53,8 @@ _NAMES_ANOTHER_NUMBER = (
     r"|(?-i:[a-z]Id|_id)\b|заказ|отслеживани|трек|订单|单号|注文|追跡|伝票|주문|송장|طلب|ऑर्डर"
 )
 _NAME = re.compile(f"(?P<other>{_NAMES_ANOTHER_NUMBER})|{_NAMES_A_CARD_OR_SSN}", re.IGNORECASE)
+_ONLY_SAYS_WHOSE = re.compile(r"\b(?:for|on|of|with) (?:the|this|that|your|his|her) \w+(?= is|:)")
+"""In "the card on your booking is", the number is still the card's."""
 _NAME_REACH = 30
 _SENTENCE_END = re.compile(r"[.!?]\s|。")
 _URL_PATH = re.compile(r"://[^\s?]*/$")
@@ -67,6 +69,11 @@ _PUBLISHED_KEYS = (
 _LEET = str.maketrans("013457@$", "oieastas")
 _INSIDE_A_WORD = re.compile(r"[013457@$](?=[013457@$]?[A-Za-z])")
 _WORDS_AND_A_NUMBER = re.compile(r"(?:(?:[A-Z]?[a-z]{3,}+|My)[_.@-]?)++[0-9!@#$%&*]*")
+# Advice about passwords gives examples, and a generator is asked for them.
+_OFFERS_AN_EXAMPLE = re.compile(
+    r"(?i)(?<![@./\w])(?:example(?!\.[a-z])|e\.g|such as|for instance|generated?"
+    r"|an? (?:\w+,? ){0,2}(?:strong|weak|secure|common|random)(?:er)?)\b[^=\n]*$"
+)
 _EXAMPLE_HOST = re.compile(
     r"@(?:localhost|127\.0\.0\.1|(?:my|your|db|pg)?[_-]?(?:host(?:name)?|server)\d*"
     r"|[\w.-]*\bexample\.[\w.]+)(?![\w.-])"
@@ -87,6 +94,8 @@ def is_another_number(text: str, finding: Finding) -> bool:
     # Of the words that say what a number is, the last one before it in its sentence decides.
     sentence = _SENTENCE_END.split(before[-100:])[-1]
     names = list(_NAME.finditer(sentence))
+    if len(names) > 1:
+        names = list(_NAME.finditer(_ONLY_SAYS_WHOSE.sub(lambda of: " " * len(of[0]), sentence)))
     if names and not names[-1]["other"]:
         return False
     if finding.kind == "card" and not written.isdigit():
@@ -106,9 +115,12 @@ def _is_in_a_row_of_numbers(before: str, after: str) -> bool:
 
 
 def is_a_stock_secret(text: str, finding: Finding) -> bool:
-    """Whether a secret is a published example, or a password such as "S3cureP@ss"."""
+    """Whether a secret is an example, published or offered, or a password such as "S3cureP@ss"."""
     value = text[finding.start : finding.end]
     if finding.kind == "password":
+        before = text[max(0, finding.start - 55) : finding.start].replace("e.g. ", "e.g ")
+        if "://" not in before and _OFFERS_AN_EXAMPLE.search(_SENTENCE_END.split(before)[-1]):
+            return True
         return _is_stock(value) or bool(_EXAMPLE_HOST.match(text, finding.end) and _is_words(value))
     if text.endswith("Basic ", 0, finding.start):
         with suppress(ValueError):

@@ -246,7 +246,7 @@ def has_an_issuer(digits: str) -> bool:
 
 def _is_an_id(before: str, unless: re.Pattern[str]) -> bool:
     """Whether the words just before a number call it an order number or the like."""
-    return bool(_ID_CUE.search(before)) and not unless.search(before[-20:])
+    return bool(_ID_CUE.search(before)) and not unless.search(before.rpartition(". ")[2])
 
 
 def _passes_luhn(digits: str) -> bool:

@@ -49,7 +49,7 @@ def tool_results(turn: Turn) -> list[Any]:
     return [call["result"] for call in turn.tool_calls if call.get("result") not in (None, "")]
 
 
-def given(turn: Turn) -> str:
+def context_and_results(turn: Turn) -> str:
     """The context, and what the turn's tools returned."""
     if not turn.agentic:
         return turn.context

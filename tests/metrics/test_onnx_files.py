@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from evalstream import Classifier, ConfigError
-from evalstream.metrics.learned.model_files import find
+from evalstream.metrics.learned.onnx_files import find
 from tests.support.cli import evalstream, read_lines, write_lines
 from tests.support.models import hub, tiny_model
 
