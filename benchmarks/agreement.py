@@ -5,6 +5,9 @@
 A third of each file's sessions, chosen by a hash of their id, is held back. Change a metric by
 the tuning rows, and ask for the others once, at the end. A skipped row counts as a mistake in
 every figure. With --held-back, the script exits 1 if a whole set's figure is under its target.
+
+The sets in benchmarks/labelled are model-written and model-labelled, and all of their rows are
+held back. Give that folder as LABELLED_FOLDER to score them alone.
 """
 
 import asyncio
@@ -52,8 +55,23 @@ SETS = (
     LabelledSet("groundedness", "MTRAG", "groundedness-rag.jsonl", "AUROC", None),
     LabelledSet("pii", "Presidio", "pii.jsonl", "F1", 0.98),
 )
+OWN_FOLDER = Path(__file__).with_name("labelled")
+RECORDS = "JSON records, model-written"
+OWN_SETS = (
+    LabelledSet(
+        "refusal", "Hard cases, model-written", "refusal-disclaimers.jsonl", BALANCED, None
+    ),
+    LabelledSet("groundedness", RECORDS, "groundedness-records.jsonl", "AUROC", 0.75),
+    LabelledSet(
+        "groundedness",
+        "Four languages, model-written",
+        "groundedness-languages.jsonl",
+        "AUROC",
+        0.67,
+    ),
+)
 # The target for `groundedness` at its default threshold is a mean over these sets.
-MEAN_OF, MEAN_TARGET = ("RAGTruth questions", "RAGTruth summaries", "BEGIN"), 0.69
+MEAN_OF, MEAN_TARGET = ("RAGTruth questions", "RAGTruth summaries", "BEGIN", RECORDS), 0.69
 
 
 @dataclass(frozen=True)
@@ -117,12 +135,17 @@ def main(folder: Path, metrics: tuple[str, ...], held_back: bool) -> None:
     print_row(*columns)
     print_row(*["---"] * len(columns))
     short = False
-    accuracies: dict[str, list[float]] = {}
-    for labelled in (each for each in SETS if not metrics or each.metric in metrics):
+    accuracies: dict[str, dict[str, float]] = {}
+    public = () if folder.resolve() == OWN_FOLDER.resolve() else SETS
+    sets = public + OWN_SETS if held_back else public
+    for labelled in (each for each in sets if not metrics or each.metric in metrics):
         metric = load(METRICS[labelled.metric])()
-        scored = asyncio.run(score_set(metric, labelled, folder))
+        is_own = labelled in OWN_SETS
+        scored = asyncio.run(score_set(metric, labelled, OWN_FOLDER if is_own else folder))
         parts = {"tuning": [row for row in scored if not row.held_back]}
-        if held_back:
+        if is_own:
+            parts = {"in all": scored}
+        elif held_back:
             parts |= {"held back": [row for row in scored if row.held_back], "in all": scored}
         for part, rows in parts.items():
             figures = measure(metric, rows)
@@ -141,10 +164,10 @@ def main(folder: Path, metrics: tuple[str, ...], held_back: bool) -> None:
             )
             short |= part == "in all" and figure.value < (labelled.target or 0)
             if labelled.name in MEAN_OF:
-                accuracies.setdefault(part, []).append(figures[BALANCED].value)
+                accuracies.setdefault(part, {})[labelled.name] = figures[BALANCED].value
     for part, values in accuracies.items():
-        mean = statistics.mean(values)
-        print(f"\nMean {BALANCED} over {', '.join(MEAN_OF)}, {part}: {mean:.3f}")
+        mean = statistics.mean(values.values())
+        print(f"\nMean {BALANCED} over {'; '.join(values)}, {part}: {mean:.3f}")
         short |= part == "in all" and mean < MEAN_TARGET
     sys.exit(int(short))
 

@@ -232,6 +232,9 @@ WAYS_TO_WRITE = {
         ("It offers takeout and WiFi.", False),
         ("It does not offer takeout.", False),
         ("It has music.", False),
+        ("Although WiFi is not offered, takeout is.", True),
+        ("It has takeout, not WiFi.", True),
+        ("It does not offer WiFi, outdoor seating, or takeout.", False),
     ],
 )
 def test_an_answer_is_checked_against_a_record(record, answer, passed):
@@ -342,3 +345,59 @@ def test_a_sign_in_words_or_another_stage_is_no_contradiction(answer, context):
 )
 def test_a_language_with_no_vocabulary_is_skipped_however_short_the_answer(answer, context):
     assert grounded(answer, context).reason == "unsupported_language"
+
+
+DINER = {
+    "name": "Olmo",
+    "address": "12 State St",
+    "state": "RI",
+    "hours": {"Mon-Thu": "11:0-21:0", "Friday": "11:0-22:30", "Sat": "9:0-22:30", "Sun": "closed"},
+    "attributes": {"Parking": {"street": False, "garage": True}, "Music": None},
+    "stars": 3.5,
+}
+
+
+@pytest.mark.parametrize(
+    ("answer", "passed"),
+    [
+        ("Olmo is open from 11 AM to 9 PM Monday through Thursday.", True),
+        ("Olmo is open from 11 AM to 9 PM Monday through Friday.", False),
+        ("Olmo is open 11 AM to 9 PM on weekdays, with hours until 10:30 PM on Friday.", True),
+        ("Olmo opens on Friday at 11 AM, and on Saturday at 9 AM.", True),
+        ("Olmo opens on Friday at 9 AM, and on Saturday at 11 AM.", False),
+        ("Olmo's hours:\n- Friday: 11:00-22:30\n- Saturday: 11:00-22:30", False),
+        ("Olmo is open from 9 AM to 10:30 PM on weekends.", False),
+        ("Olmo is open six days a week.", True),
+        ("Olmo is open seven days a week.", False),
+        ("Olmo is at 12 State Street, in Rhode Island.", True),
+        ("Olmo has street parking.", False),
+        ("Olmo has 3.5 out of 5 stars.", True),
+        ("Olmo has 4.5 out of 5 stars.", False),
+        ("Olmo has a garage. Music is not specified.", True),
+    ],
+)
+def test_an_overview_is_checked_against_a_business(answer, passed):
+    assert grounded(answer, json.dumps(DINER)).passed is passed
+
+
+def test_two_places_hours_decide_nothing():
+    both = json.dumps([DINER, {"name": "Faro", "hours": {"Friday": "9:0-21:0"}}])
+    assert grounded("Faro is open on Friday from 9 AM to 9 PM.", both).passed
+
+
+@pytest.mark.parametrize(
+    ("record", "answer", "passed"),
+    [
+        ({"order": 55, "tracking": None}, "Order 55 is ready. Tracking will be emailed.", True),
+        ({"country": "NO", "balance": 40}, "Your country is Norway and the balance is 40.", True),
+        ({"order": 55, "status": "not_delivered"}, "Order 55 was delivered.", False),
+    ],
+)
+def test_what_a_field_denies(record, answer, passed):
+    assert grounded(answer, json.dumps(record)).passed is passed
+
+
+def test_a_german_compound_of_the_contexts_words_is_supported():
+    context = "Der Igel schläft im Winter in einem Nest aus Laub."
+    assert grounded("Der Igel schläft in einem Laubnest.", context).details["unsupported"] == 0
+    assert grounded("Der Igel schläft in einem Steinnest.", context).details["unsupported"] == 1

@@ -88,6 +88,11 @@ async def test_a_reply_without_the_answer_names_the_setting(assistant_server, re
         (stream("data: a", "data: [DONE]", trickle=True), {}, "a"),
         (stream({"response": "a"}, {"response": "ab"}, {"response": ""}), {"events": "last"}, "ab"),
         (stream("data: a", "event: message_complete\ndata: ab"), {"events": "last"}, "ab"),
+        (
+            stream(*({"choices": [{"text": "5", "finish_reason": end}]} for end in (None, "stop"))),
+            {"answer_path": "choices.0.text"},
+            "55",
+        ),
         (stream({"response": "\ud83d"}, {"response": "\ude00"}), {}, "😀"),
         (
             stream({"choices": []}, {"choices": [{"delta": {"content": "a"}}]}),

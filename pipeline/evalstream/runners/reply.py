@@ -149,8 +149,9 @@ class ReplyReader:
                     answer.context = self._context_in(data) or answer.context
                     _note_ending(data, answer.notes)
                 piece = self._piece_in(event, data, roles)
-                # The closing event may repeat the whole answer.
-                if piece is None or ("closing" in roles and pieces and piece == "".join(pieces)):
+                # A closing event may repeat the whole answer. OpenAI's last chunk only adds to it.
+                recaps = "closing" in roles and pieces and not first_choice(data)
+                if piece is None or (recaps and piece == "".join(pieces)):
                     continue
                 if piece:
                     answer.first_token_at = answer.first_token_at or perf_counter()

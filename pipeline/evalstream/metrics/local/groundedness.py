@@ -14,8 +14,10 @@ from evalstream.metrics.text.amounts import Amount
 from evalstream.metrics.text.claims import claims, has_digit
 from evalstream.metrics.text.conflicts import conflicts, miscounted
 from evalstream.metrics.text.flags import check_flags
+from evalstream.metrics.text.hours import wrong_hours
 from evalstream.metrics.text.phrasebook import BUILT_IN
 from evalstream.metrics.text.records import Records, has_records, read_records
+from evalstream.metrics.text.short_forms import spelled_out, with_short_streets
 from evalstream.metrics.text.signs import wrong_signs
 from evalstream.metrics.text.sources import (
     context_and_results,
@@ -40,6 +42,7 @@ _SHORT_ANSWER, _FEW_TERMS = 250, 8
 _MOSTLY = 0.8
 """The share of shared words that shows two texts to be in one language, whatever they seem."""
 _ANNOUNCED_LENGTH = re.compile(r"\b\d{1,3} words(?=[a-z ]{0,12}:)")
+_RATING_SCALE = re.compile(r"(?:out of |(?<=\d\.\d)/)(?:5(?:\.0)?|five|10|ten)\b(?![.,]\d)")
 _LATER_CAPITAL = re.compile(r"[A-ZÀ-ÞА-ЯЁ](?<=[^\s.:*#>-] .)[^\W\d_]*(?![\w ]{0,30}(?:\*\*|:))")
 
 
@@ -65,7 +68,7 @@ class Groundedness(Metric):
         if records and vocabulary.decimal_mark == ",":
             text = "\n".join(read_records(context, ",").lines)
         source = read_context(text, vocabulary)
-        answer = _Answer(turn.assistant, source)
+        answer = _Answer(_in_the_records_words(turn.assistant, records), source)
         if not answer.terms:
             return Score.skipped("no_claims")
 
@@ -82,14 +85,7 @@ class Groundedness(Metric):
             contradicted |= counts
         contradicted |= answer.terms.intersection(wrong_signs(answer.claims, source))
         if records:
-            contradicted.update(weights.keys() & wrong_statuses(answer.claims, records.statuses))
-        for word, verdict in check_flags(answer.claims, records.flags, source) if records else ():
-            if verdict == "contradicts":
-                contradicted.add(word)
-            elif verdict == "agrees":
-                weights.pop(word, None)
-            elif word in weights:
-                weights[word] = _NAME  # A null says that nothing is known, which is not "no".
+            contradicted |= _check_fields(answer, records, source, weights)
         weights |= dict.fromkeys(contradicted, _EXACT)
         value = _value(answer, weights, 0 if records else answer.own_voice(source))
 
@@ -170,6 +166,13 @@ class _Answer:
                 yield offset + start, offset + end, kind
 
 
+def _in_the_records_words(text: str, records: Records | None) -> str:
+    """Without what only spells a record out, such as a rating's "out of 5". Offsets are kept."""
+    if records is None:
+        return text
+    return with_short_streets(_RATING_SCALE.sub(_blank, text), records)
+
+
 def _without_pointers(text: str, vocabulary: Vocabulary) -> str:
     """Blanks the numbers that only order, cite or announce: "2. Open it", "[3]", "in 80 words:"."""
     text = _pointers(vocabulary).sub(_blank, "\n" + text)[1:]
@@ -201,14 +204,28 @@ def _weigh_unsupported(
     word = _WORD_FOR_RECORD if records and _reports(answer, records) else _WORD
     unasked = Terms(turn.query, answer.vocabulary, loose=True).lacks(lacking)
     names = answer.names_among(unasked)
-    if records:
-        # A record may give a place by its code, as "CA" for California.
-        codes = set(records.values)
-        names = {name for name in names if name[:2].upper() not in codes}
+    if records and names:
+        names -= spelled_out(names, answer.text, records)
     return dict.fromkeys(lacking, _ASKED * word) | {
         term: _EXACT if isinstance(term, Amount) else _NAME if term in names else word
         for term in unasked
     }
+
+
+def _check_fields(
+    answer: _Answer, records: Records, source: Terms, weights: dict[Term, float]
+) -> set[Term]:
+    """The terms that a status, a flag or the hours contradict. A flag also changes `weights`."""
+    contradicted = answer.terms.intersection(wrong_hours(answer.claims, records.hours))
+    contradicted.update(wrong_statuses(answer.claims, records.statuses, weights))
+    for word, verdict in check_flags(answer.claims, records.flags, source):
+        if verdict == "contradicts":
+            contradicted.add(word)
+        elif verdict == "agrees":
+            weights.pop(word, None)
+        elif word in weights:
+            weights[word] = _NAME  # A null says that nothing is known, which is not "no".
+    return contradicted
 
 
 def _reports(answer: _Answer, records: Records) -> bool:

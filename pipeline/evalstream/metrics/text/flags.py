@@ -9,10 +9,17 @@ from evalstream.metrics.text.conflicts import LONGEST_SENTENCE
 from evalstream.metrics.text.records import run_together
 from evalstream.metrics.text.terms import Passage, Term, Terms
 from evalstream.metrics.text.vocabulary import Vocabulary
+from evalstream.metrics.text.words import word_set
 
 _MAX_FLAGS, _MAX_CLAIMS = 100, 100
 _REACH = 4
 """How many words from a key a negation may stand."""
+_OF_THE_RECORD = word_set(
+    "information info data details specified specify mentioned listed stated unknown unclear"
+)
+"""With one of these, a sentence says what the record has, and not what is so."""
+_OR = word_set("or nor oder noch o ni ou")
+_LATER = word_set("will ll once when if until")
 
 Verdict = Literal["agrees", "contradicts", "unknown"]
 
@@ -35,37 +42,52 @@ def check_flags(
     for claim in claims[:_MAX_CLAIMS]:
         if naming.isdisjoint(map(stems.__getitem__, claim.words)):
             continue
-        said = vocabulary.words(claim.text[:LONGEST_SENTENCE])
+        pieces = claim.text[:LONGEST_SENTENCE].split(",")
+        said = [word for piece in pieces for word in (*vocabulary.words(piece), ",")]
         # A negation may reach over a whole list, but not past a "but".
         for _, group in groupby(said, vocabulary.contrasts.__contains__):
             part = list(group)
             present = {stems[word]: word for word in part if word in claim.terms}
             hedged = not vocabulary.absences.isdisjoint(part)
+            open_ended = not _LATER.isdisjoint(part) or (
+                not _OF_THE_RECORD.isdisjoint(part)
+                and (hedged or "unknown" in part or "unclear" in part)
+            )
             for flag in named:
                 if present.keys() >= flag.stems:
                     naming_words = [present[stem] for stem in flag.stems]
                     denied = _is_denied(min(map(part.index, naming_words)), part, vocabulary)
-                    verdict = _verdict(flag, denied=denied, hedged=hedged)
+                    verdict = _verdict(flag, denied=denied, hedged=hedged, open_ended=open_ended)
                     yield from ((word, verdict) for word in naming_words)
 
 
 def _is_denied(place: int, said: list[str], vocabulary: Vocabulary) -> bool:
-    """Whether a negation stands close to a word, with no "and" between them."""
-    # In "WiFi, no parking", the "no" belongs to what follows it.
+    """Whether a negation stands close to a word, with no "and" or comma between them.
+
+    One before a list that ends in "or" reaches all of it: "no parking, music or WiFi".
+    """
+    ends = {*vocabulary.conjunctions, ","}
+    before = said[:place][::-1]
+    onward = takewhile(lambda word: word not in vocabulary.conjunctions, said[max(0, place - 1) :])
+    if "," in before and not _OR.isdisjoint(onward):
+        before = [word for word in before if word != ","][: 3 * _REACH]
+    else:
+        before = before[:_REACH]
+    # In "WiFi no parking", the "no" belongs to what follows it.
     sides = (
-        (said[max(0, place - _REACH) : place][::-1], vocabulary.negations),
+        (before, vocabulary.negations),
         (said[place + 1 : place + _REACH], vocabulary.negations - vocabulary.no),
     )
     return any(
-        not negations.isdisjoint(takewhile(lambda word: word not in vocabulary.conjunctions, near))
+        not negations.isdisjoint(takewhile(lambda word: word not in ends, near))
         for near, negations in sides
     )
 
 
-def _verdict(flag: _Flag, *, denied: bool, hedged: bool) -> Verdict:
+def _verdict(flag: _Flag, *, denied: bool, hedged: bool, open_ended: bool) -> Verdict:
     if flag.value:
         return "contradicts" if denied else "agrees"
-    if flag.said_elsewhere:
+    if flag.said_elsewhere or (open_ended and flag.value is None):
         return "agrees"
     if not hedged:
         return "contradicts"
@@ -78,8 +100,10 @@ def _named(flags: list[tuple[str, bool | None]], context: Terms) -> Iterator[_Fl
     values: dict[str, set[bool | None]] = {}
     for key, value in flags:
         values.setdefault(key, set()).add(value)
+    # "GoodForGroups" is also "suitable for groups".
     words = {
-        key: set(vocabulary.words(key)) - vocabulary.filler for key in islice(values, _MAX_FLAGS)
+        key: set(vocabulary.words(key)) - vocabulary.filler - {"good"}
+        for key in islice(values, _MAX_FLAGS)
     }
     uses = Counter(word for own in words.values() for word in own)
     # A word that several keys share is only their family's name. A key that is true in one record

@@ -8,6 +8,7 @@ import re
 from dataclasses import dataclass, field
 from itertools import pairwise
 
+from evalstream.metrics.text.hours import days_open, is_about_days
 from evalstream.metrics.text.words import words
 
 _KEY = re.compile(r"""\{\s{0,200}\\?["'][^"'\n]{1,80}["']\s?:""")
@@ -21,6 +22,8 @@ _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|(.))", re.DOTALL
 _CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _DECIMAL = re.compile(r"-?\d+\.\d+")
 _FLAGS = {"true": True, "yes": True, "false": False, "no": False, "null": None, "none": None}
+_NAMES_A_PLACE = re.compile("country|region|locale|lang", re.IGNORECASE)
+"""Under such a key, "NO" is Norway."""
 _CALL_WENT_WELL = ("ok", "success")
 _LONGEST_LABEL = 80
 _MAX_DEPTH = 100
@@ -38,6 +41,8 @@ class Records:
     """The texts and numbers, without their keys."""
     statuses: list[str] = field(default_factory=list)
     """The values of the keys that end in "status"."""
+    hours: list[tuple[str, str]] = field(default_factory=list)
+    """The keys that name days of the week, each with its value."""
     prose: int = 0
     """How many characters stand outside the records."""
 
@@ -66,6 +71,8 @@ def read_records(text: str, decimal_mark: str, *, nested: bool = False) -> Recor
         place = _read_one(text, start.start(), records, decimal_mark, nested)
     records.lines.append(text[place:])
     records.prose += len(text[place:].strip())
+    if not nested and (days := days_open(records.hours)):
+        records.lines.append(f"open {days} days a week")
     return records
 
 
@@ -91,7 +98,9 @@ def _read_one(text: str, start: int, records: Records, decimal_mark: str, nested
                 key = opened.pop().key
         elif colon:
             key = _as_words(_unescaped(double or single or "")[:_LONGEST_LABEL])
-        elif (value := bare or _unescaped(double or single or "")).lower() in _FLAGS:
+        elif (value := bare or _unescaped(double or single or "")).lower() in _FLAGS and (
+            value != "NO" or not _NAMES_A_PLACE.search(key)
+        ):
             records.flags.append((key, _FLAGS[value.lower()]))
             if _FLAGS[value.lower()]:
                 records.lines.append(_line(opened[-1], key, "", is_text=False))
@@ -102,10 +111,13 @@ def _read_one(text: str, start: int, records: Records, decimal_mark: str, nested
             records.flags += inner.flags
             records.values += inner.values
             records.statuses += inner.statuses
+            records.hours += inner.hours
         else:
             if bare and decimal_mark == "," and _DECIMAL.fullmatch(bare):
                 value = value.replace(".", ",")
             records.values.append(value)
+            if is_about_days(key):
+                records.hours.append((key, value[:_LONGEST_LABEL]))
             # A call's own status, such as 200 or "ok", says nothing of what it returned.
             if not bare and key.lower().endswith("status") and value.lower() not in _CALL_WENT_WELL:
                 records.statuses.append(value[:_LONGEST_LABEL])

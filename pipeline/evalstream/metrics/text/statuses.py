@@ -4,9 +4,9 @@ Most words that a record lacks are the answer's way of putting it. "Delivered", 
 "cancelled", is not.
 """
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
-from evalstream.metrics.text.terms import Passage
+from evalstream.metrics.text.terms import Passage, Term
 from evalstream.metrics.text.words import word_set, words
 
 _WAITING = word_set("pending processing queued unpaid")
@@ -32,13 +32,19 @@ _NOT_YET = word_set(
 )
 
 
-def wrong_statuses(claims: list[Passage], statuses: list[str]) -> Iterator[str]:
+def wrong_statuses(
+    claims: list[Passage], statuses: list[str], unsupported: Container[Term]
+) -> Iterator[str]:
     """The words of an answer that every one of the records' statuses rules out."""
     given = [words(status) for status in set(statuses)]
     wrong = {
         word
         for word, others in _RULED_OUT_BY.items()
-        if given and not any(map(others.isdisjoint, given))
+        if given
+        and (
+            (word in unsupported and not any(map(others.isdisjoint, given)))
+            or all(status == ["not", word] for status in given)
+        )
     }
     for claim in claims:
         if _NOT_YET.isdisjoint(claim.words):

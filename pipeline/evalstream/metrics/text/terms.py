@@ -14,6 +14,7 @@ _UNSPACED = re.compile(f"[{UNSPACED}]")
 _WRITTEN_WORD = re.compile("[^\\W\\d_](?:[^\\W\\d_]|[\u0300-\u036f\u064b-\u065f\u0900-\u0963])*")
 _ASCII_WORD = re.compile("[A-Za-z]+")
 _SPACED_DIGITS = re.compile(r"\d \d{3}")
+_SHORTEST_PART, _LONGEST_COMPOUND = 4, 30
 _MAX_SEARCHES = 100
 """How many terms may be looked for letter by letter. Each costs a pass over the text."""
 
@@ -60,7 +61,16 @@ class Terms:
             joined = " ".join(self.distinct)
             whole = ((word, vocabulary.stems[word]) for word in absent)
             absent = [word for word, stem in whole if len(stem) <= 3 or stem not in joined]
+            absent = [word for word in absent if not self._has_both_parts(word, known)]
         return absent
+
+    def _has_both_parts(self, word: str, known: set[str]) -> bool:
+        """Whether a compound joins two of this text's words, as "Laubnest" does."""
+        stems = self.vocabulary.loose_stems
+        return len(word) <= _LONGEST_COMPOUND and any(
+            stems[word[cut:]] in known and stems[word[:cut]] in known
+            for cut in range(_SHORTEST_PART, len(word) - _SHORTEST_PART + 1)
+        )
 
     def _lacks_amounts(self, wanted: list[Amount]) -> set[Amount]:
         if len(wanted) <= _MAX_SEARCHES:
