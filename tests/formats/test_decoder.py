@@ -372,3 +372,77 @@ def test_wrong_options_are_explained(options, words):
 def test_a_call_that_timed_out_is_not_scored_as_an_empty_answer():
     message = b'{"query": "When?", "response": "", "status": "timeout"}'
     assert not Decoder(ReadOptions(), SizeLimits()).decode(message, origin="here")
+
+
+@pytest.mark.parametrize(
+    ("said", "where", "is_kept"),
+    [
+        ({"status": 500, "order_status": "open"}, {"order_status": "open"}, False),
+        ({"ok": False, "app": "booking"}, {"app": "booking"}, False),
+        ({"statusCode": 500}, ["$.statusCode>=500"], True),
+        ({"error": {"code": 7}}, {"error.code": 7}, True),
+    ],
+)
+def test_only_a_where_on_its_own_key_keeps_a_failed_call(said, where, is_kept):
+    assert bool(decode({"query": "q", "response": ""} | said, where=where)) == is_kept
+
+
+def test_a_where_on_the_path_of_a_status_keeps_a_failed_call():
+    message, fields = FLAT | {"http": {"code": 500}}, {"extra.status": "http.code"}
+    assert not decode(message, fields=fields)
+    assert decode(message, fields=fields, where={"http.code": 500})
+
+
+@pytest.mark.parametrize(
+    ("calls", "names"),
+    [
+        *[(none, []) for none in (0, 3, False, "", "0", "TRUE", "[]", {})],
+        ('[{"name": "find"}, {"name": "track"}]', ["find", "track"]),
+        ("find, track", ["find", "track"]),
+        ("find", ["find"]),
+    ],
+)
+def test_only_calls_are_taken_for_calls(calls, names):
+    reply = {"role": "assistant", "content": "4", "tool_calls": calls}
+    chat = {"messages": [{"role": "user", "content": "2+2?"}, reply]}
+    for message in (FLAT | {"tool_calls": calls}, chat):
+        used = (one(message).batch.agentic or {}).get("tools_used", [])
+        assert [call["tool_name"] for call in used] == names
+
+
+@pytest.mark.parametrize(
+    ("status", "latency"),
+    [("Status", "Latency_ms"), ("STATUS_CODE", "LATENCY_MS"), ("StatusCode", "LatencyMs")],
+)
+def test_a_calls_fields_in_other_cases(status, latency):
+    assert not decode(FLAT | {status: 500})
+    assert one(FLAT | {latency: 5}).batch.model_call.latency_ms == 5
+
+
+@pytest.mark.parametrize("name", ["id", "ID"])
+def test_a_databases_own_id_gives_way(name):
+    assert one({"_id": {"$oid": "65a1"}, name: "t1", "query": "q"}).batch.qa_id == "t1"
+
+
+@pytest.mark.parametrize(
+    ("time", "form"),
+    [(20240115, "%Y%m%d"), ("202401151030", "%Y%m%d%H%M"), (20240115103000, "%Y%m%d%H%M%S")],
+)
+def test_a_time_in_bare_digits_needs_its_form(time, form):
+    assert "time_format" in refusal(FLAT | {"timestamp": time}).detail
+    for logged in (time, 1705316400):
+        read = one(FLAT | {"timestamp": logged}, time_format=form).batch.event_time
+        assert read.date().isoformat() == "2024-01-15"
+
+
+@pytest.mark.parametrize(
+    ("context", "read"),
+    [
+        ('["a", {"text": "b"}]', ["a", "b"]),
+        ("[]", []),
+        ("[1]", "[1]"),
+        ([{"lc": 1, "kwargs": {"page_content": "a"}}], ["a"]),
+    ],
+)
+def test_passages_as_exports_keep_them(context, read):
+    assert one(FLAT | {"context": context}).batch.context == read

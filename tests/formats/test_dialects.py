@@ -538,3 +538,47 @@ def test_a_generations_json_is_its_answer_unless_the_tracer_wrapped_it():
     wrapped, own = (json.dumps({key: A, "reasoning": THOUGHT}) for key in ("completion", "depot"))
     assert said(GENERATION | {"output": wrapped}) == [(Q, A)]
     assert said(GENERATION | {"output": own}) == [(Q, own)]
+
+
+@pytest.mark.parametrize("ids", [("call", "call"), ("result", "result"), ("call", "none")])
+def test_a_result_finds_its_call_when_only_one_has_an_id(ids):
+    sides = dict(zip(("find", "track"), ids, strict=True))
+    calls = [{"name": n, "id": n if side == "call" else None} for n, side in sides.items()]
+    results = [
+        {"role": "tool", "name": n, "content": n, "tool_call_id": n if side == "result" else None}
+        for n, side in reversed(sides.items())
+    ]
+    turn = one({"messages": [user(), assistant("", tool_calls=calls), *results, assistant()]})
+    assert [used["result"] for used in turn.batch.agentic["tools_used"]] == ["find", "track"]
+
+
+def test_streamed_calls_with_one_index_stay_apart_and_so_does_the_text_around_them():
+    def piece(call_id, **function):
+        return chunk({"tool_calls": [{"index": 0, "id": call_id, "function": function}]})
+
+    calls = [
+        piece("a", name="find", arguments='{"n"'),
+        piece("a2", arguments=": 1}"),
+        piece("b", name="track", arguments='{"n": 2}'),
+    ]
+    before, *after = [chunk({"content": words}) for words in ("Let me look", "In Le", "eds")]
+    batch = one(call([before, *calls, *after, chunk({}, "stop")])).batch
+    used = [(each["tool_name"], each["parameters"]) for each in batch.agentic["tools_used"]]
+    assert used == [("find", {"n": 1}), ("track", {"n": 2})]
+    assert batch.assistant == "Let me look\nIn Leeds"
+    whole = [candidate({"text": "Let me look"}), candidate({"functionCall": {"name": "find"}})]
+    whole.append(candidate({"text": "In Leeds"}, finishReason="STOP"))
+    assert said(call(whole)) == [(Q, batch.assistant)]
+
+
+@pytest.mark.parametrize(
+    "usage",
+    [
+        {"usage": {"inputTokens": 1, "cacheWriteInputTokens": 4, "outputTokens": 3}},
+        {"usageDetails": {"input": 1, "input_cached": 4, "output": 1, "output_reasoning": 2}},
+        {"usage": {"input": 5, "inputCost": 2, "output": 3}},
+    ],
+)
+def test_tokens_that_are_counted_apart_are_added(usage):
+    kept = one(flat(A, **usage)).batch.model_call
+    assert (kept.input_tokens, kept.output_tokens) == (5, 3)

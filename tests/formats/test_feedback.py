@@ -16,6 +16,7 @@ from evalstream.formats.settings import SizeLimits
 from evalstream.model.label import Label
 from evalstream.model.result import encode
 from tests.support.cli import evalstream
+from tests.support.formats import one
 from tests.support.receivers import JSON, ReceiverProcess
 from tests.support.topics import read_all, unique, wait_until
 from tests.support.workers import Pipeline
@@ -136,3 +137,10 @@ def test_thumbs_go_from_http_to_labels_and_series(apache_kafka, tmp_path):
     by_thumb = {label.passed: label for label in found}
     assert (len(found), by_thumb[True].trace_id) == (2, "abc")
     assert by_thumb[False].note.startswith("Mail me: ") and "gmail" not in repr(by_thumb)
+
+
+@pytest.mark.parametrize("key", [b'\0\0\0\0\x07"s-1"', bytes(range(200, 216))])
+def test_a_thumb_and_its_turn_take_one_session_from_a_key(key):
+    (label,) = read({"qa_id": "1", "thumb": "up"}, key, session_from_key=True)
+    turn = one({"id": "1", "query": "q"}, key=key, session_from_key=True)
+    assert label.session_id == turn.metadata.session_id

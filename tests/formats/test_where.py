@@ -1,3 +1,5 @@
+from datetime import UTC, datetime
+
 import pytest
 
 from evalstream.errors import ConfigError
@@ -45,3 +47,17 @@ def test_all_must_hold_and_a_list_is_a_choice():
 def test_a_wrong_condition_is_refused(condition):
     with pytest.raises(ConfigError):
         Where([condition])
+
+
+@pytest.mark.parametrize(
+    "time",
+    [
+        "2024-01-15 11:00:00",
+        "2024-01-15T06:00-05:00",
+        1705316400,
+        datetime(2024, 1, 15, 11, tzinfo=UTC),
+    ],
+)
+def test_times_are_compared_as_times(time):
+    assert Where(["at>2024-01-15T10:59:00Z", "at<2024-01-15T12:01+01:00"]).matches({"at": time})
+    assert not Where(["at<2024-01"]).matches({"at": time})

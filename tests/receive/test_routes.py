@@ -287,3 +287,17 @@ def test_beside_a_registry_the_inputs_that_take_json_must_be_named():
         Receiver(Config(**settings))
     routes = Receiver(Config(**settings, receive={"topics": ["spans"]}))._routes
     assert (routes["/v1/traces"].topics, routes["/v1/turns"].topics) == (["spans"], [])
+
+
+def test_a_list_of_topics_that_cannot_be_followed_is_not_taken_in_silence(caplog):
+    with pytest.raises(ValueError, match="at least 1"):
+        Config(receive={"topics": []})
+    Receiver(Config(inputs=[{"topic": "a"}, {"topic": "b"}], receive={"topics": ["b", "a"]}))
+    assert ["written to 'b'" in message for message in caplog.messages] == [True]
+
+
+def test_spans_under_their_older_name_are_written():
+    spans = [{"spans": [{"traceId": "ab" * 16, "spanId": "cd" * 8}]}]
+    for group in ({"instrumentationLibrarySpans": spans}, {"scopeSpans": spans}):
+        both = group | {"instrumentationLibrarySpans": [], "scopeSpans": []} | group
+        assert len(read(TracesRoute, {"resourceSpans": [both]}, JSON).records) == 1

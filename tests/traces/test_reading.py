@@ -4,12 +4,14 @@ import json
 import random
 
 import pytest
+from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from evalstream.config import Config
 from evalstream.errors import UnreadableError
 from evalstream.formats.decoder import Decoder
 from evalstream.formats.files import read_files
 from evalstream.formats.settings import FileOptions, ReadOptions, SizeLimits
+from evalstream.formats.traces.otlp import from_protobuf
 from evalstream.kafka.outputs import turn_record
 from tests.support.formats import any_value, gen_ai, key_values
 from tests.support.traces import (
@@ -386,3 +388,53 @@ def test_under_a_plain_root_the_last_run_counts_and_a_title_does_not():
     ).batch
     assert (batch.query, batch.assistant, batch.agentic) == (QUESTION, ANSWER, {})
     assert batch.attributes["earlier_runs"] == 1
+
+
+@pytest.mark.parametrize("returned", ["null", "None", "true", "False"])
+def test_a_handler_that_returns_no_answer_leaves_it_to_the_model(returned):
+    spans = step(1, None, 0, 9, chain(QUESTION, returned)), step(2, 1, 1, 8, model("Go.", ANSWER))
+    batch = turn_of(*spans).batch
+    assert (batch.query, batch.assistant) == (QUESTION, ANSWER)
+
+
+@pytest.mark.parametrize(
+    ("question", "first", "prompt", "is_title"),
+    [
+        ("Who wrote Dune?", "lookup", "Give the book's title and shelf. Who wrote Dune?", False),
+        (
+            "Suggest a title for my essay",
+            "a request to write",
+            "Suggest a title for my essay",
+            False,
+        ),
+        ("Suggest a title for my essay", "Sea", "Write a title for this chat.", True),
+    ],
+)
+def test_only_a_title_for_the_chat_is_passed_over(question, first, prompt, is_title):
+    batch = turn_of(
+        step(1, None, 0, 9, {}),
+        step(2, 1, 1, 2, model(question, first)),
+        step(3, 1, 3, 8, model(prompt, "The Quiet Sea")),
+    ).batch
+    assert batch.assistant == (first if is_title else "The Quiet Sea")
+
+
+def test_a_parent_of_zeros_is_no_parent():
+    root = step(1, None, 0, 9, chain(QUESTION, ANSWER), parentSpanId="0" * 16)
+    assert turn_of(root).batch.qa_id == trace_id(1)
+    own = {"trace_id": b"t" * 16, "span_id": b"s" * 8, "parent_span_id": bytes(8)}
+    data = TracesData(resource_spans=[{"scope_spans": [{"spans": [own]}]}]).SerializeToString()
+    assert from_protobuf(data, SizeLimits())[0]["parent_span_id"] is None
+
+
+@pytest.mark.parametrize(
+    ("given", "is_question"),
+    [
+        ("Why does print show <Foo object at 0x7f3a>?", True),
+        ("Ask(request=<Foo object at 0x7f3a>)", False),
+        ("request=<Foo object at 0x7f3a> user=7", False),
+    ],
+)
+def test_a_question_may_quote_a_printed_object(given, is_question):
+    spans = step(1, None, 0, 9, chain(given, ANSWER)), step(2, 1, 1, 8, model(QUESTION, ANSWER))
+    assert turn_of(*spans).batch.query == (given if is_question else QUESTION)

@@ -37,7 +37,7 @@ class ReceiveConfig(ServerConfig):
     """OTLP's usual port for HTTP. 0 takes a free port, and logs it."""
     metrics_port: int = Field(default=6069, ge=0, le=65535)
     """For /metrics, /healthz and /readyz, on `http.host`. A worker beside it has `http.port`."""
-    topics: list[str] | None = None
+    topics: list[str] | None = Field(default=None, min_length=1)
     """The inputs that it may write to. By default, any. With `schema_registry` this must be set."""
     request_bytes: PositiveInt = 20 * 2**20
     """The largest body, both as it is sent and once it is inflated."""

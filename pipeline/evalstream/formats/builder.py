@@ -15,9 +15,9 @@ from evalstream.formats.messages.exchanges import read_exchange, read_reference
 from evalstream.formats.messages.notes import FOUND_CALL, NOTED_KEYS, CallNotes, failure_in
 from evalstream.formats.messages.reader import MessageReader
 from evalstream.formats.messages.replies import is_whole_reply
-from evalstream.formats.messages.spelling import fields_of, spelled
+from evalstream.formats.messages.spelling import fields_of
 from evalstream.formats.messages.texts import is_own_json, is_plain
-from evalstream.formats.names import FLAT_NAMES, how_to_map
+from evalstream.formats.names import FLAT_NAMES, fold, how_to_map
 from evalstream.formats.settings import ReadOptions
 from evalstream.model.conversation import Batch, Dataset, LoneTurn, ModelCall, StreamedBatch
 from evalstream.model.text import one_line
@@ -78,6 +78,8 @@ class Builder:
             _note_call(fields)
         if type(qa_id := fields.get("qa_id")) is not str or not qa_id:
             fields["qa_id"] = self.origin if _is_blank(qa_id) else values.as_id(qa_id)
+        if type(context := fields.get("context")) is str and "[" in context and metadata is None:
+            fields["context"] = values.opened_context(context)
         session = self._identify(fields, metadata)
         validate = _STREAMED_BATCH
         if session["session_id"] is None:
@@ -109,6 +111,8 @@ class Builder:
         stem = self.origin if _is_blank(own_id) else values.as_id(own_id)
         session = self._identify(fields, None)
         session["context"] = fields.pop("context", None)
+        if is_read and isinstance(session["context"], str):
+            session["context"] = values.opened_context(session["context"])
         if session["session_id"] is None:
             session["session_id"] = stem
         of_last = {name: fields.pop(name) for name in _OF_LAST_TURN if name in fields}
@@ -147,7 +151,7 @@ class Builder:
 
     def is_chosen_by(self, key: str) -> bool:
         """Whether the input's `where` has a condition on this, which then decides in our place."""
-        return spelled(key) in spelled(str(self.options.where))
+        return fold(key) in self.layout.in_where
 
     def check_call(self, record: Record, *, has_answer: bool, response: Any = None) -> None:
         """Leaves out a record that says that its call failed, unless a content filter failed it."""
@@ -221,7 +225,8 @@ class Builder:
             session["language"] = said.get("language", session["language"] or "english")
             session["context"] = metadata.get("context", "")
         if (type(session_id) is not str or not session_id) and _is_blank(session_id):
-            session_id = _key_text(self.key) if self.key and self.options.session_from_key else None
+            key = self.options.session_from_key and self.key
+            session_id = values.key_text(key) if key else None
         if assistant_id is None or _is_blank(assistant_id):
             assistant_id = self.options.assistant_id or "default"
         session["session_id"], session["assistant_id"] = session_id, assistant_id
@@ -235,12 +240,13 @@ class Builder:
             fields["event_time"] = values.as_time(fields["event_time"], self.options.time_format)
         if "tools_used" in fields and not values.is_missing(calls := fields.pop("tools_used")):
             agentic = fields.get("agentic")
-            calls = calls if isinstance(calls, list) else [calls]
-            used = [self.reader.call(call)[1] | {"step": n} for n, call in enumerate(calls, 1)]
+            used = [call | {"step": n} for n, (_, call) in enumerate(self.reader.calls(calls), 1)]
             if used:
                 fields["agentic"] = {"tools_used": used} | (
                     agentic if isinstance(agentic, dict) else {}
                 )
+            elif not isinstance(calls, list):
+                fields["tools_used"] = calls  # Such as a count, which a metric may want.
 
 
 def _note_call(fields: Record) -> None:
@@ -295,16 +301,6 @@ def _is_blank(value: Any) -> bool:
     return value is None or value == "" or value != value
 
 
-def _key_text(key: bytes) -> str:
-    if key[0] == 0 and key[5:6] == key[-1:] == b'"' and len(key) > 7:
-        key = key[6:-1]  # A JSON string in a Schema Registry frame.
-    try:
-        text = key.decode()
-    except UnicodeDecodeError:
-        return key.hex()
-    return text if text.isprintable() else key.hex()
-
-
 def lay_over(fields: Record, mapped: Record) -> None:
     attributes = {}
     for name, value in mapped.items():
@@ -354,6 +350,6 @@ def _wrong_shape(
     if first["type"] == "missing":
         return UnreadableError("wrong_shape", f"{place} is missing.{advice}")
     wanted = one_line(first["msg"]).replace("Input should", "should")
-    found = f", not {values.kind_of(first['input'])}" if first["type"].endswith("_type") else ""
+    found = f", not {values.json_type(first['input'])}" if first["type"].endswith("_type") else ""
     detail = f"{place} {wanted}{found}.{advice}"
     return UnreadableError("wrong_shape", detail, values.quote(first["input"]))

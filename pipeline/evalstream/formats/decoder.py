@@ -30,7 +30,7 @@ from evalstream.formats.shapes import flat, otlp, streamed_batch
 from evalstream.formats.shapes.streamed_batch import as_it_is
 from evalstream.formats.traces import otlp as otlp_spans
 from evalstream.formats.traces.parts import TraceReader
-from evalstream.formats.values import kind_of
+from evalstream.formats.values import json_type
 from evalstream.formats.where import Where
 from evalstream.model.conversation import Dataset, Item, StreamedBatch
 from evalstream.model.saved import MARKER
@@ -75,7 +75,7 @@ class Decoder:
         self._options = options
         self._limits = limits
         self._where = Where(options.where) or None
-        self._layout = Layout(options.fields)
+        self._layout = Layout(options.fields, self._where.paths if self._where else ())
         self._reader = MessageReader(options.text_format, options.ignore_parts)
         self._own = own_format(options.format)
         self._format = "auto" if self._own else str(options.format)
@@ -282,5 +282,5 @@ def _count_turns(item: Item) -> int:
 
 
 def _not_an_object(value: Any) -> UnreadableError:
-    detail = f"The message must be a JSON object, not {kind_of(value)}."
+    detail = f"The message must be a JSON object, not {json_type(value)}."
     return UnreadableError("wrong_shape", detail)

@@ -64,7 +64,7 @@ class FeedbackReader:
         ids: Record = {name: _as_id(name, found[name]) for name in _IDS}
         ids["assistant_id"] = ids.get("assistant_id") or self._options.assistant_id
         if key and self._options.session_from_key and not ids.get("session_id"):
-            ids["session_id"] = key.decode(errors="replace")
+            ids["session_id"] = values.key_text(key)
         if not any(map(ids.get, ("result_id", "qa_id", "trace_id"))):
             raise _missing("qa_id", "id of the turn or of its trace", record)
         passed, comment = self._thumb(record)

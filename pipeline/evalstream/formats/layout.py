@@ -1,6 +1,7 @@
 """Finding a turn's fields in a record: by the input's `fields`, else by their usual names."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from evalstream.errors import UnreadableError
@@ -8,6 +9,7 @@ from evalstream.formats.names import (
     FLAT_NAMES,
     MODEL_NAMES,
     TEXT_FIELDS,
+    fold,
     how_to_map,
     meanings,
     rivals,
@@ -22,12 +24,17 @@ _MOST_PLAN_CHARACTERS = 4000
 
 
 class Layout:
-    def __init__(self, fields: dict[str, str | None]) -> None:
+    def __init__(self, fields: dict[str, str | None], where: Collection[str] = ()) -> None:
         self.paths = {
             MODEL_NAMES.get(name, name): JsonPath(path) if path else None
             for name, path in fields.items()
         }
         self._taken = set(fields.values())
+        # A condition on `error.code` is one on `error`, and one on a field's path is on that field.
+        roots = [re.split(r"[.\[]", path.removeprefix("$."))[0] for path in where]
+        named = [name.removeprefix("extra.") for name, path in fields.items() if path in where]
+        self.in_where = frozenset(map(fold, [*where, *roots, *named]))
+        """The folded keys on which the input's `where` has a condition."""
         # A topic's messages nearly all have the same keys, so their meaning is worked out once.
         self._plans: dict[tuple[str, ...], dict[str, list[str]]] = {}
         self._renames: dict[tuple[str, ...], list[tuple[str, list[str]]]] = {}

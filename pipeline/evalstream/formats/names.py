@@ -67,13 +67,16 @@ _MEANINGS = {
     for ours, names in USUAL_NAMES.items()
     for rank, name in enumerate(names.split())
 }
+_EXACT = frozenset(" ".join(USUAL_NAMES.values()).split())
 
 
 def meanings(keys: Iterable[str]) -> dict[str, list[str]]:
     """For each field of a turn, the keys that may hold it, the likeliest first."""
     known = [(meaning, key) for key in keys if (meaning := _MEANINGS.get(fold(key)))]
     found: dict[str, list[str]] = {}
-    for (field, _), key in sorted(known, key=lambda pair: (pair[0][1], pair[1] != pair[0][0])):
+    # Of two spellings the exact one wins, and a database's own `_id` loses.
+    known.sort(key=lambda pair: (pair[0][1], pair[1] not in _EXACT, pair[1].startswith("_")))
+    for (field, _), key in known:
         found.setdefault(field, []).append(key)
     return found
 

@@ -7,14 +7,19 @@ import json
 import math
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
 
 from evalstream.errors import UnreadableError
+from evalstream.formats.embedded import opened
 from evalstream.model.text import one_line
 
 _PASSAGE_KEYS = ("page_content", "pageContent", "content", "text")
+# Not `[1] Parcels are…`, which is how many prompts number their documents.
+_ARRAY_STARTS = ('["', "['", "[{", "[]", "[ ", "[\n")
+_COMPACT_TIME = re.compile(r"20\d\d[01]\d[0-3]\d(\d{4}|\d{6}|\d{9})?")
 _UNIX_TIME = re.compile(r"\d{9,19}(\.\d+)?")
 _YEAR_FIRST = re.compile(r"^(\d{4})[/.](\d\d)[/.](\d\d)")
 _MAIL_DATE = re.compile(r"(\w{3}, )?\d\d? [A-Z][a-z]{2} \d{4} \d\d:\d\d:\d\d (GMT|[+-]\d{4})")
@@ -41,7 +46,7 @@ def as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def kind_of(value: Any) -> str:
+def json_type(value: Any) -> str:
     return _KINDS.get(type(value), "null")
 
 
@@ -65,6 +70,17 @@ def as_id(value: Any) -> Any:
     return str(value) if type(value) in (int, float) else value
 
 
+def key_text(key: bytes) -> str:
+    """A record's key as the id of a session."""
+    if key[0] == 0 and key[5:6] == key[-1:] == b'"' and len(key) > 7:
+        key = key[6:-1]  # A JSON string in a Schema Registry frame.
+    try:
+        text = key.decode()
+    except UnicodeDecodeError:
+        return key.hex()
+    return text if text.isprintable() else key.hex()
+
+
 def as_text(value: Any) -> Any:
     if isinstance(value, list) and len(value) == 1:
         value = value[0]
@@ -77,10 +93,25 @@ def as_context(value: Any) -> Any:
     return _passage(value)
 
 
+def opened_context(text: str) -> Any:
+    """Exports of databases keep a list of passages as JSON in a string."""
+    return as_context(opened(text)) if text.startswith(_ARRAY_STARTS) else text
+
+
 def _passage(value: Any) -> str:
-    if isinstance(value, dict):
-        value = next((value[k] for k in _PASSAGE_KEYS if isinstance(value.get(k), str)), value)
-    return value if isinstance(value, str) else as_json(value)
+    text = document_text(value)
+    return as_json(value) if text is None else text
+
+
+def document_text(document: Any, *other_keys: str) -> str | None:
+    if not isinstance(document, dict):
+        return document if isinstance(document, str) else None
+    # LangChain serialises a document's fields under `kwargs`.
+    fields = inner if isinstance(inner := document.get("kwargs"), dict) else document
+    for key in _PASSAGE_KEYS + other_keys:
+        if isinstance(text := fields.get(key), str):
+            return text
+    return None
 
 
 def as_attributes(value: Any, stem: str = "") -> Any:
@@ -128,9 +159,23 @@ def _parse_time(value: Any, time_format: str | None) -> datetime:
         if not _UNIX_TIME.fullmatch(value):
             return datetime.fromisoformat(_YEAR_FIRST.sub(r"\1-\2-\3", value.removesuffix(" UTC")))
         value = float(value)
+    elif time_format and type(value) in (int, float):
+        with suppress(ValueError):
+            time = datetime.strptime(digits := as_id(value), time_format)
+            # `strptime` takes months and hours of one digit, and so would take many a Unix time.
+            if time.strftime(time_format) == digits:
+                return time
     if type(value) not in (int, float):
+        if isinstance(value, datetime):
+            return value
         raise TypeError
+    if 1e9 < value < 1e10:
+        return datetime.fromtimestamp(value, UTC)
+    seconds = value
     for _ in ("milliseconds", "microseconds", "nanoseconds"):
-        if value > _MOST_SECONDS:
-            value /= 1000
-    return datetime.fromtimestamp(value, UTC)
+        if seconds > _MOST_SECONDS:
+            seconds /= 1000
+    # As Unix time, 202401151030 is in 1976 and 20240115103000 in 2611.
+    if not 1e9 < seconds < 1e10 and _COMPACT_TIME.fullmatch(as_id(value)):
+        raise ValueError
+    return datetime.fromtimestamp(seconds, UTC)

@@ -4,10 +4,12 @@ import math
 import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
-from evalstream.errors import ConfigError
+from evalstream.errors import ConfigError, UnreadableError
 from evalstream.formats.paths import JsonPath
+from evalstream.formats.values import as_time
 
 Scalar = str | bool | int | float | None
 Conditions = Mapping[str, Scalar | Sequence[Scalar]] | Sequence[str] | str
@@ -99,8 +101,27 @@ def _ordered(compare: Callable[[Any, Any], bool], wanted: str, text: str) -> _Te
     if bound is not None:
         return lambda found: (number := _number(found)) is not None and compare(number, bound)
     if _DATE.match(wanted):
-        return lambda found: isinstance(found, str) and compare(found, wanted)
+        return _ordered_in_time(compare, wanted)
     raise ConfigError(f"{text!r} must compare with a number or an ISO date.")
+
+
+def _ordered_in_time(compare: Callable[[Any, Any], bool], wanted: str) -> _Test:
+    bound = _time(wanted) or _time(f"{wanted}-01")
+
+    def holds(found: Any) -> bool:
+        if bound and (time := _time(found)):
+            return compare(time, bound)
+        # What is only the start of a time, such as a month, still sorts as text.
+        return isinstance(found, str) and bool(_DATE.match(found)) and compare(found, wanted)
+
+    return holds
+
+
+def _time(value: Any) -> datetime | None:
+    try:
+        return as_time(value, None)
+    except UnreadableError:
+        return None
 
 
 def _number(value: Any) -> int | float | None:

@@ -17,6 +17,8 @@ M = TypeVar("M", bound=Message)
 _Convert = Callable[[Any], Any]
 
 _HEX_FIELDS = ("trace_id", "span_id", "parent_span_id")
+# Until 2022, OTLP had this name for them.
+_OLD_KEYS = {"scope_spans": "instrumentationLibrarySpans"}
 
 
 def message_from(kind: type[M], value: object) -> M:
@@ -33,12 +35,13 @@ def _arguments(message_type: Any, value: object) -> dict[str, Any]:
     """What the message's constructor takes, with a dict for each message inside it."""
     if type(value) is not dict:
         raise TypeError
-    fields, arguments = _fields_of(message_type), {}
+    fields = _fields_of(message_type)
+    arguments: dict[str, Any] = {}
     for key, inner in value.items():
         if inner is not None and key in fields:
             name, convert = fields[key]
             try:
-                arguments[name] = convert(inner)
+                arguments[name] = arguments.get(name) or convert(inner)
             except (TypeError, ValueError, KeyError):
                 wanted = "hex digits" if name in _HEX_FIELDS else "of the type that OTLP gives it"
                 detail = f"{message_type.name}.{key} must be {wanted}."
@@ -52,7 +55,8 @@ def _fields_of(message_type: Any) -> dict[str, tuple[str, _Convert]]:
     fields = {}
     for field in message_type.fields:
         convert = _each(_converter(field)) if field.is_repeated else _converter(field)
-        fields[field.json_name] = fields[field.name] = field.name, convert
+        for key in (field.json_name, field.name, _OLD_KEYS.get(field.name, field.name)):
+            fields[key] = field.name, convert
     return fields
 
 

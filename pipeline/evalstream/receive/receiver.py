@@ -50,6 +50,13 @@ class Receiver(SideService):
         self._routes = {f"/v1/{route.name}": route for route in routes}
         self._buffer = Buffer(config.receive.buffer_bytes)
         topics = list(dict.fromkeys(topic for route in routes for topic in route.topics))
+        for topic in config.receive.topics or ():
+            if topic not in topics:
+                log.warning(
+                    "Nothing will be written to %r of receive.topics, since each route writes to "
+                    "the first input that fits. Run a second receiver for it.",
+                    topic,
+                )
         self._writer = Writer(config, topics, self._buffer, self._kafka_changed)
         # One body is parsed at a time, which bounds the memory of parsing. It is done off the
         # loop, so that a large one delays no refusal and no confirmation.

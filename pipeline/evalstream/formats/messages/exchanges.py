@@ -1,5 +1,6 @@
 """From a question and its reply, or from a list of chat messages, to turns."""
 
+import itertools
 from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,6 +22,8 @@ from evalstream.formats.messages.requests import find_request
 from evalstream.formats.messages.texts import looks_like_messages
 from evalstream.formats.names import how_to_map, meanings
 from evalstream.formats.values import as_json, quote
+
+_ANY = object()
 
 
 def read_exchange(reader: MessageReader, question: Any, answer: Any) -> tuple[Record, bool]:
@@ -126,8 +129,10 @@ class _ChatTurn:
     questions: list[str] = field(default_factory=list)
     answers: list[str] = field(default_factory=list)
     calls: list[Record] = field(default_factory=list)
-    waiting: dict[str | None, deque[Record]] = field(default_factory=dict)
-    """The calls with no result yet, by their id."""
+    waiting: dict[tuple[object, object], deque[Record]] = field(default_factory=dict)
+    """The calls by their id and their name, either of which may be `_ANY`."""
+    answered: set[int] = field(default_factory=set)
+    """The steps that have been given a result."""
     replied: bool = False
     has_media: bool = False
     hidden: bool = False
@@ -142,13 +147,25 @@ class _ChatTurn:
             self.notes = message.notes
         for call_id, call in message.calls:
             self.calls.append(call | {"step": len(self.calls) + 1})
-            self.waiting.setdefault(call_id, deque()).append(self.calls[-1])
-        for place, (call_id, result) in enumerate(message.results):
-            if waiting := self.waiting.get(call_id):
-                call = waiting.popleft()
-                call["result"] = result
+            ids = [call_id or None] if "result" in call else [call_id or None, _ANY]
+            for key in itertools.product(ids, (call["tool_name"], _ANY)):
+                self.waiting.setdefault(key, deque()).append(self.calls[-1])
+        for place, (call_id, name, result) in enumerate(message.results):
+            if found := self._take_call(call_id, name or _ANY):
+                found["result"] = result
                 if place in message.errors:
-                    call["error"] = message.errors[place]
+                    found["error"] = message.errors[place]
+
+    def _take_call(self, call_id: str | None, name: object) -> Record | None:
+        """The oldest call that a result can be for. Often only one of the two has an id."""
+        likeliest = [(call_id, _ANY), (None, name)] if call_id else [(None, name), (_ANY, name)]
+        for key in (*likeliest, (None, _ANY)):
+            waiting = self.waiting.get(key)
+            while waiting:
+                if (call := waiting.popleft())["step"] not in self.answered:
+                    self.answered.add(call["step"])
+                    return call
+        return None
 
     def left_out(self) -> Reason | None:
         if self.notes and self.notes.failed:

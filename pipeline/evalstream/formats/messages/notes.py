@@ -39,7 +39,13 @@ _TAKEN_KEYS = frozenset(
 _NOTED = f"{_FINISH} {_INPUT} {_OUTPUT} {_LATENCY} {_USAGE} {_STATUS} {_ERROR} {_SUCCESS}"
 _NOTED += " response_metadata"
 NOTED_KEYS = frozenset(
-    _NOTED.split() + re.sub("_(.)", lambda letter: letter[1].upper(), _NOTED).split()
+    spelling
+    for name in _NOTED.split()
+    for joined in [name.title().replace("_", "")]
+    for spelling in (
+        *(name, name.capitalize(), name.title(), name.upper()),
+        *(joined, name[0] + joined[1:]),
+    )
 )
 """As they are written. An object with none of these needn't be looked at."""
 FOUND_CALL = "found model_call"
@@ -82,7 +88,8 @@ class CallNotes:
             elif key in _LATENCY_KEYS:
                 self.time(value)
         if usage := first(fields, *_USAGE_KEYS):
-            self._take_usage(fields_of(opened(usage)))
+            counts = fields_of(opened(usage))
+            self._take_usage(_summed(counts) if usage is fields.get("usagedetails") else counts)
         self.count(first(fields, *_INPUT_KEYS), first(fields, *_OUTPUT_KEYS))
         for key in _NESTED_KEYS:
             if key in fields:
@@ -90,8 +97,10 @@ class CallNotes:
 
     def _take_usage(self, usage: Fields) -> None:
         asked, written = first(usage, *_INPUT_KEYS, "input"), first(usage, *_OUTPUT_KEYS, "output")
-        if type(asked) is int and "inputtokens" in usage:  # Anthropic counts its cache apart.
-            cached = ("cachecreationinputtokens", "cachereadinputtokens")
+        if (
+            type(asked) is int and "inputtokens" in usage
+        ):  # Anthropic and Bedrock count these apart.
+            cached = ("cachecreationinputtokens", "cachewriteinputtokens", "cachereadinputtokens")
             asked += sum(_count(usage.get(key)) or 0 for key in cached)
         if type(written) is int:  # Gemini counts its thinking apart.
             written += _count(usage.get("thoughtstokencount")) or 0
@@ -144,6 +153,15 @@ class CallNotes:
             output_tokens=self.output_tokens,
             latency_ms=self.latency_ms,
         )
+
+
+def _summed(details: Fields) -> Fields:
+    """In Langfuse's `usageDetails`, `input` leaves out `input_cached_tokens` and its like."""
+    return details | {
+        side: sum(_count(count) or 0 for key, count in details.items() if side in key)
+        for side in ("input", "output")
+        if side in details
+    }
 
 
 def failure_in(record: Fields, has_answer: bool) -> str | None:

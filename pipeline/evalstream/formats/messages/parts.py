@@ -1,5 +1,6 @@
 """What messages are made of, and what a dialect has to say about them."""
 
+import itertools
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -56,6 +57,7 @@ def tool_result(result: Fields) -> Part:
         "tool_result",
         first(result, "content", "response", "result", "output"),
         first(result, "tooluseid", "callid", "toolcallid", "id"),
+        first(result, "toolname", "name"),
         error=error_in(result),
     )
 
@@ -81,14 +83,20 @@ def said(content: Any, **more: Any) -> dict[str, Any]:
     return {"role": "assistant", "content": [content] if type(content) is dict else content, **more}
 
 
+def set_apart(before: str, piece: str) -> str:
+    """A piece that would run into the one before gets a line of its own."""
+    is_apart = not before or before[-1].isspace() or piece[0].isspace() or piece[0] in ".,;:!?)"
+    return piece if is_apart else "\n" + piece
+
+
 @dataclass(slots=True)
 class Message:
     role: str
     text: str = ""
     calls: list[tuple[str | None, dict[str, Any]]] = field(default_factory=list)
     """Each tool call's id, and the call in Fair Forge's shape."""
-    results: list[tuple[str | None, str]] = field(default_factory=list)
-    """Each tool result's call id, and its text."""
+    results: list[tuple[str | None, str | None, str]] = field(default_factory=list)
+    """Each tool result's call id, its tool's name, and its text."""
     errors: dict[int, str | bool] = field(default_factory=dict)
     """For each result that is marked as failed, by its place in `results`: the message, or True."""
     has_media: bool = False
@@ -114,23 +122,26 @@ class Stream:
         self.size = 0
         """Roughly, of what has been kept."""
         self._refusal: list[str] = []
-        self._pieces: list[str] = []
-        self._parts: list[Any] = []
-        self._calls: dict[str, tuple[Fields, list[str]]] = {}
+        self._content: list[Any] = []
+        """Pieces of text and whole parts, in their order."""
+        self._last_piece = self._before_call = ""
+        self._calls: list[tuple[Fields, list[str]]] = []
+        self._call_at: dict[str, tuple[Fields, list[str]]] = {}
 
     @property
     def has_content(self) -> bool:
-        return bool(self._pieces or self._parts or self._calls or self._refusal or self.whole)
+        return bool(self._content or self._calls or self._refusal or self.whole)
 
     def add(self, content: Any) -> None:
         """A piece of the text, or whole parts."""
         for part in content if isinstance(content, list) else [content]:
             if isinstance(part, dict) and part.get("type", "text") == "text":
                 part = part if part.get("thought") else part.get("text") or part
-            if isinstance(part, str):
-                self._pieces += [part] * bool(part)
-            elif part is not None:
-                self._parts.append(part)
+            if isinstance(part, str) and part:
+                self._content.append(set_apart(self._before_call, part))
+                self._last_piece, self._before_call = part, ""
+            elif part not in (None, ""):
+                self._content.append(part)
             self.size += len(str(part or ""))
 
     def refuse(self, text: Any) -> None:
@@ -139,15 +150,24 @@ class Stream:
             self.size += len(text)
 
     def add_to_call(self, index: object, call: Fields, arguments: Any = None) -> None:
-        known, pieces = self._calls.setdefault(str(index), ({}, []))
+        known, pieces = self._call_at.get(str(index), (None, []))
+        # Some servers give all their calls one index, and others give each piece a new id.
+        new_id = call.get("name") and call.get("id")
+        if known is None or (new_id and new_id != known.get("id", new_id)):
+            known, pieces = self._call_at[str(index)] = {}, []
+            self._calls.append((known, pieces))
+            self._before_call = self._last_piece
         known |= {key: call[key] for key in ("id", "tooluseid", "name") if call.get(key)}
         if isinstance(arguments, str) and arguments:
             pieces.append(arguments)
         self.size += len(str(index)) + len(str(arguments or call))
 
     def reply(self) -> Any:
-        calls = [known | {"arguments": "".join(pieces)} for known, pieces in self._calls.values()]
-        content = [{"type": "text", "text": "".join(self._pieces)}, *self._parts]
+        calls = [known | {"arguments": "".join(pieces)} for known, pieces in self._calls]
+        content: list[Any] = [{"type": "text", "text": ""}]
+        for is_text, run in itertools.groupby(self._content, lambda part: isinstance(part, str)):
+            parts = list(run)
+            content += [{"type": "text", "text": "".join(parts)}] if is_text else parts
         return self.whole or said(content, tool_calls=calls, refusal="".join(self._refusal))
 
 

@@ -1,6 +1,7 @@
 """Reading messages, part by part. What no dialect knows is an error, and never becomes text."""
 
 import itertools
+import re
 from collections.abc import Collection
 from typing import Any
 
@@ -9,7 +10,7 @@ from evalstream.formats.embedded import opened, parse_embedded
 from evalstream.formats.messages import recognising
 from evalstream.formats.messages.markup import without_markup
 from evalstream.formats.messages.notes import NOTED_KEYS, CallNotes
-from evalstream.formats.messages.parts import UNKNOWN, Message, Part, error_in, tool_call
+from evalstream.formats.messages.parts import UNKNOWN, Message, Part, error_in, set_apart, tool_call
 from evalstream.formats.messages.recognising import (
     CONTENT_KEYS,
     ROLES,
@@ -36,6 +37,9 @@ from evalstream.model.conversation import ChatMessage
 from evalstream.model.text import one_line
 
 PLAIN_ADVICE = "If it is the text itself, set `text_format: plain` or --text-format plain."
+# A count or a flag, as a table's cell has it.
+_NO_CALL = re.compile(r"[\d.]*|true|false|yes|no|null|none|nan|n/a|-", re.IGNORECASE)
+_TOOL_NAMES = re.compile(r"[\w.-]+(, ?[\w.-]+)+")
 
 
 class MessageReader:
@@ -119,6 +123,15 @@ class MessageReader:
         ]
         return said
 
+    def calls(self, value: Any) -> list[tuple[str | None, dict[str, Any]]]:
+        """What a field for tool calls holds. It may only count them, or say that there were any."""
+        value = opened(value)
+        if isinstance(value, str) and not _NO_CALL.fullmatch(text := value.strip()):
+            value = text.replace(",", " ").split() if _TOOL_NAMES.fullmatch(text) else [value]
+        elif isinstance(value, dict) and value:
+            value = [value]
+        return list(map(self.call, value)) if isinstance(value, list) else []
+
     def call(self, call: Any) -> tuple[str | None, dict[str, Any]]:
         """One of a list of tool calls: its id, and the call in Fair Forge's shape."""
         fields = fields_of(opened(call))
@@ -185,12 +198,8 @@ class MessageReader:
         if role == "assistant" and self.text_format != "plain" and not is_plain(message.text):
             self._take_out_markup(message, place)
         if not message.calls:  # LangChain repeats them in the content.
-            calls = opened(
-                fields.get("toolcalls") or first(fields, "functioncall", "toolinvocations")
-            )
-            message.calls += map(
-                self.call, calls if isinstance(calls, list) else [calls] * bool(calls)
-            )
+            calls = fields.get("toolcalls") or first(fields, "functioncall", "toolinvocations")
+            message.calls += self.calls(calls)
         return message
 
     def _take_out_markup(self, message: Message, place: str) -> None:
@@ -211,7 +220,8 @@ class MessageReader:
             message.text = self._result_text(content)
             # An MCP server's result has its mark inside.
             error = error_in(fields) or fields_of(inner).get("iserror") is True
-            results = [Part("tool_result", message.text, fields.get("toolcallid"), error=error)]
+            call_id, name = fields.get("toolcallid"), first(fields, "toolname", "name")
+            results = [Part("tool_result", message.text, call_id, name, error=error)]
         for result in results:
             self._add_result(message, result)
         return message
@@ -220,7 +230,7 @@ class MessageReader:
         text = self._result_text(result.content)
         if result.error:
             message.errors[len(message.results)] = self._error_text(result.error, text)
-        message.results.append((_string(result.call_id), text))
+        message.results.append((_string(result.call_id), _string(result.name), text))
 
     def _error_text(self, error: Any, result: Any) -> str | bool:
         """A mark that says nothing itself leaves the message to the result."""
@@ -241,7 +251,7 @@ class MessageReader:
             # A marker tells a judge what was asked about. In an answer it would be scored.
             shown = [part for part in parts if part.kind in ("text", "media")]
             pieces = [p.content if p.kind == "text" else f"[{p.content}]" for p in shown]
-        message.text = _kept_apart(pieces)
+        message.text = "".join(map(set_apart, ["", *pieces], pieces))
 
     def _parts(self, message: Message, content: Any, place: str) -> list[Part]:
         """Its texts, media, calls and results in order. All but texts are noted on the message."""
@@ -314,15 +324,6 @@ class MessageReader:
         if call.error:
             used["error"] = self._error_text(call.error, call.result)
         return _string(call.call_id), used
-
-
-def _kept_apart(pieces: list[str]) -> str:
-    """A piece that would run into the one before gets a line of its own."""
-    lines = pieces[:1]
-    for piece in pieces[1:]:
-        is_apart = lines[-1][-1].isspace() or piece[0].isspace() or piece[0] in ".,;:!?)"
-        lines.append(piece if is_apart else "\n" + piece)
-    return "".join(lines)
 
 
 def _is_own_object(content: Any) -> bool:

@@ -27,6 +27,7 @@ def fields_of(value: Any) -> Fields:
     """Empty for anything but an object."""
     if type(value) is not dict:
         return {}
+    # `spelled` is written out, since this runs for every key of every message.
     return {
         key.replace("_", "").lower(): inner for key, inner in value.items() if inner is not None
     }

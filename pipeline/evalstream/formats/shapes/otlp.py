@@ -20,7 +20,8 @@ from evalstream.formats.traces.otlp import groups_in
 from evalstream.model.conversation import Item
 
 # Each of a trace's turns gets a copy of its documents.
-_MOST_DOCUMENTS = 200
+_MOST_COPIED = 200
+_KIND_PATHS = ("span_kind", *(f"attributes.{key}" for key in MODEL_CALLS))
 
 SIGNS = frozenset({"resourceSpans", "batches", "trace"})
 
@@ -35,7 +36,7 @@ def with_documents(found: list[Record]) -> list[Record]:
     for span in found:
         if documents := documents_of(span):
             held = retrieved.setdefault(span["trace_id"], [])
-            held += [(span["end_time"], text) for text in documents[: _MOST_DOCUMENTS - len(held)]]
+            held += [(span["end_time"], text) for text in documents[: _MOST_COPIED - len(held)]]
     for span in found:
         held = retrieved.get(span["trace_id"], [])
         span["documents"] = [text for time, text in held if time <= span["start_time"]]
@@ -48,7 +49,7 @@ def read(span: Record, build: Builder) -> list[Item]:
     if not (build.mapped["query"] is not None if is_mapped else _is_wanted(attributes, build)):
         raise FilteredError("no_content" if is_mapped else "not_a_model_call")
     notes = notes_of(span)
-    if build.is_chosen_by("status"):
+    if build.is_chosen_by("status") or build.is_chosen_by("status_code"):  # As Phoenix calls it.
         notes.failed = False
     if notes.failed:
         raise FilteredError("failed_call")
@@ -75,4 +76,4 @@ def _is_wanted(attributes: Record, build: Builder) -> bool:
     if is_model_call(attributes):
         return True
     states_kind = not attributes.keys().isdisjoint(MODEL_CALLS)
-    return states_kind and any(map(build.is_chosen_by, (*MODEL_CALLS, "span_kind")))
+    return states_kind and any(map(build.is_chosen_by, _KIND_PATHS))

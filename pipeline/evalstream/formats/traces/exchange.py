@@ -24,11 +24,18 @@ _CALLS_AFTER_ANSWER = 8
 _ASKS_FOR_TITLE = re.compile(
     r"\b(generate|write|create|suggest|give)\b[^.?\n]{0,60}\btitle\b|^\W*title\b", re.IGNORECASE
 )
+_TITLE_OF_CHAT = re.compile(
+    r"\b(chat|conversation|thread|session)\b[^.?\n]{0,30}\btitle\b"
+    r"|\btitle\b[^.?\n]{0,80}\b(chat|conversation|thread|session)\b",
+    re.IGNORECASE,
+)
 _LONGEST_TITLE = 100
+# What tracers write for a handler that sends its answer elsewhere, and returns nothing or a flag.
+_NO_ANSWERS = ("null", "none", "true", "false")
 
 
 @dataclass
-class Exchange:
+class TraceExchange:
     top: Node
     """The outermost span with the question."""
     call: Node | None = None
@@ -72,7 +79,7 @@ def last_run(nodes: list[Node], build: Builder) -> tuple[list[Node], int]:
     return [node for node in nodes if node not in left_out], len(earlier)
 
 
-def find_exchange(nodes: list[Node], build: Builder) -> Exchange:
+def find_exchange(nodes: list[Node], build: Builder) -> TraceExchange:
     """Raises FilteredError if the trace has none."""
     calls = _own_calls(nodes, build)
     outside = _outside(calls, nodes, build)
@@ -86,7 +93,9 @@ def find_exchange(nodes: list[Node], build: Builder) -> Exchange:
             first = _messages(calls[-1], build) if calls else []
             if asked := outside.asked or first[:-1]:
                 texts = _question(asked) | {"assistant": ""}
-                return Exchange(outside.top, calls[0] if calls else None, texts, has_failed=True)
+                return TraceExchange(
+                    outside.top, calls[0] if calls else None, texts, has_failed=True
+                )
         raise
 
 
@@ -95,17 +104,26 @@ def _own_calls(nodes: list[Node], build: Builder) -> list[Node]:
     calls = [node for node in nodes if node.role == "model"]
     own = [call for call in calls if call.inside.isdisjoint(("tool", "retrieval"))]
     own = sorted(own or calls, key=lambda call: (call.span["end_time"], -call.depth), reverse=True)
-    if len(own) > 1 and _gives_title(own[0], build):
-        return [call for call in own if not own[0].encloses(call)] or own
-    return own
+    earlier = [call for call in own[1:] if not own[0].encloses(call)]
+    return earlier if earlier and _gives_title(own[0], earlier, build) else own
 
 
-def _gives_title(call: Node, build: Builder) -> bool:
+def _gives_title(call: Node, earlier: list[Node], build: Builder) -> bool:
     *prompt, reply = _messages(call, build) or [Message("assistant")]
     is_short = 0 < len(reply.text) <= _LONGEST_TITLE
     # A user may ask for a title too, but then it is their agent's last word, after its tools.
     is_fresh = not any(message.calls for message in prompt)
-    return is_short and is_fresh and any(_ASKS_FOR_TITLE.search(m.text[:300]) for m in prompt[:2])
+    texts = [message.text[:300] for message in prompt[:2]]
+    if not (is_short and is_fresh and any(map(_ASKS_FOR_TITLE.search, texts))):
+        return False
+    before = [m for other in earlier[:_CALLS_AFTER_ANSWER] for m in _messages(other, build)]
+    # Words that an earlier call was asked too are the user's own.
+    for asked in (m.text[:300] for m in before if m.asks and _ASKS_FOR_TITLE.search(m.text[:300])):
+        texts = [text.replace(asked, "") for text in texts]
+    # An answer is longer than its title, and a router's label is shorter than the answer.
+    follows_answer = any(m.role == "assistant" and len(m.text) > len(reply.text) for m in before)
+    asking = filter(_ASKS_FOR_TITLE.search, texts)
+    return any(follows_answer or _TITLE_OF_CHAT.search(text) for text in asking)
 
 
 def _outside(calls: list[Node], nodes: list[Node], build: Builder) -> _Outside:
@@ -114,12 +132,17 @@ def _outside(calls: list[Node], nodes: list[Node], build: Builder) -> _Outside:
         if not found.asked and (asked := steps.asked(step.span, build.reader)):
             found.top, found.asked = step, asked
         if found.answer is None:
-            found.answer = steps.answered(step.span, build.reader) or _reply_in(step, calls, build)
+            found.answer = _answer_of(step, build) or _reply_in(step, calls, build)
         if found.answer is None and step.span["status"] == "error":
             found.has_failed = not build.is_chosen_by("status")
             if found.has_failed:
                 break
     return found
+
+
+def _answer_of(step: Node, build: Builder) -> Message | None:
+    answer = steps.answered(step.span, build.reader)
+    return None if answer is None or answer.text.lower() in _NO_ANSWERS else answer
 
 
 def _around(call: Node) -> list[Node]:
@@ -153,7 +176,9 @@ def _question(asked: list[Message]) -> Record:
     return {name: turn.get(name) for name in ("query", "history", "system_prompt")}
 
 
-def _answered(outside: _Outside, calls: list[Node], has_root: bool, build: Builder) -> Exchange:
+def _answered(
+    outside: _Outside, calls: list[Node], has_root: bool, build: Builder
+) -> TraceExchange:
     answer = outside.answer
     has_answer = bool(answer or build.mapped.get("assistant"))
     is_complete = has_answer and bool(outside.asked or build.mapped.get("query"))
@@ -170,7 +195,7 @@ def _answered(outside: _Outside, calls: list[Node], has_root: bool, build: Build
         if answer.hidden:
             raise FilteredError("hidden_content")
         texts["assistant"] = answer.text
-    return Exchange(outside.top, call, texts)
+    return TraceExchange(outside.top, call, texts)
 
 
 def _answering_call(

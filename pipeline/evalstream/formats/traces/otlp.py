@@ -47,7 +47,7 @@ def from_protobuf(data: bytes, limits: SizeLimits) -> list[Record] | None:
                     "name": span.name,
                     "trace_id": span.trace_id.hex(),
                     "span_id": span.span_id.hex(),
-                    "parent_span_id": span.parent_span_id.hex() or None,
+                    "parent_span_id": _parent(span.parent_span_id.hex()),
                     "start_time": span.start_time_unix_nano,
                     "end_time": span.end_time_unix_nano,
                     "status": _STATUSES.get(span.status.code, "unset"),
@@ -223,7 +223,7 @@ def _json_span(span: Record, resource: Record) -> Record:
         "name": str(span.get("name") or ""),
         "trace_id": _hex(span["traceId"]),
         "span_id": _hex(span["spanId"]),
-        "parent_span_id": _hex(span.get("parentSpanId") or "") or None,
+        "parent_span_id": _parent(_hex(span.get("parentSpanId") or "")),
         "start_time": int(span.get("startTimeUnixNano") or 0),
         "end_time": int(span.get("endTimeUnixNano") or 0),
         "status": _STATUSES.get(status.get("code", 0), "unset"),
@@ -235,6 +235,11 @@ def _json_span(span: Record, resource: Record) -> Record:
             for event in span.get("events") or ()
         ],
     }
+
+
+def _parent(span_id: str) -> str | None:
+    """Some exporters give a root a parent of all zeros, which is OTLP's invalid id."""
+    return span_id if span_id.strip("0") else None
 
 
 def _hex(text: str) -> str:

@@ -18,7 +18,7 @@ from evalstream.formats.messages.spelling import first
 from evalstream.formats.messages.texts import is_placeholder
 from evalstream.formats.names import meanings
 from evalstream.formats.traces.conventions import documents_of, first_set, indexed
-from evalstream.formats.values import as_json
+from evalstream.formats.values import as_json, document_text
 
 _INPUTS = ("gen_ai.input.messages", "input.value", "traceloop.entity.input", "ai.prompt")
 _OUTPUTS = (
@@ -28,9 +28,9 @@ _OUTPUTS = (
 _TOOL_NAMES = ("gen_ai.tool.name", "tool.name", "ai.toolCall.name", "traceloop.entity.name")
 _TOOL_INPUTS = ("gen_ai.tool.call.arguments", "ai.toolCall.args", "ai.toolCall.input", *_INPUTS)
 _TOOL_OUTPUTS = ("gen_ai.tool.call.result", "ai.toolCall.result", "ai.toolCall.output", *_OUTPUTS)
-_DOCUMENT_TEXTS = ("page_content", "pageContent", "content", "text", "document")
 # A tracer writes this for what it can't serialise, such as a stream.
 _PRINTED_OBJECT = re.compile(r"<[^<>]*(?:<\w+>[^<>]*)* at 0x[0-9a-fA-F]+>")
+_STARTS_AS_PRINTED = re.compile(r"\s*([<(\[{]|[\w.]+[(=])")
 _JSON = "application/json"
 _JSON_KEYS = ("ai.toolCall.result", "ai.toolCall.output")
 _LONGEST_ERROR = 1000
@@ -133,10 +133,8 @@ def retrieved(span: Record, *, is_retrieval: bool) -> list[str]:
 
 
 def _document_text(document: Any) -> str | None:
-    if isinstance(document, dict):
-        inner = document.get("kwargs")
-        document = first(inner if isinstance(inner, dict) else document, *_DOCUMENT_TEXTS)
-    return document if isinstance(document, str) else None
+    # Vector stores keep the text under this key. In a log of one's own, it may be a file's name.
+    return document_text(document, "document")
 
 
 def _exception_of(span: Record) -> Any:
@@ -158,9 +156,12 @@ def _value(span: Record, keys: tuple[str, ...], inner_key: str) -> Any:
             value = opened(value[inner_key])
         elif "args" in value:  # The arguments of a function with one of its decorators.
             value = _arguments(value["args"], value["kwargs"])
-    # A tool's error may well quote an object, as those of `requests` do.
-    find = _PRINTED_OBJECT.fullmatch if keys is _TOOL_OUTPUTS else _PRINTED_OBJECT.search
-    return None if isinstance(value, str) and find(value[:300]) else value
+    if not isinstance(value, str):
+        return value
+    # A sentence may well quote an object, and so do the errors of tools that use `requests`.
+    may_quote = keys is _TOOL_OUTPUTS or not _STARTS_AS_PRINTED.match(value)
+    find = _PRINTED_OBJECT.fullmatch if may_quote else _PRINTED_OBJECT.search
+    return None if find(value[:300]) else value
 
 
 def _arguments(positional: Any, named: Any) -> Any:
