@@ -29,7 +29,7 @@ from evalstream.formats.files import read_file
 from evalstream.formats.filtered import spans_in
 from evalstream.formats.settings import FileOptions
 from evalstream.gate.saving import RegressionSet
-from evalstream.kafka.outputs import as_message
+from evalstream.kafka.outputs import turn_record
 from evalstream.kafka.registry.api import StoredSchema, WholeSchema
 from evalstream.kafka.registry.frames import Frame
 from evalstream.kafka.registry.schemas import Schemas, _Kept
@@ -123,7 +123,7 @@ def traces(rng):
         trace = decoder.traces.read([part.packed], "m")
         if trace.error:
             raise trace.error
-        assert all(map(as_message, trace.items))
+        assert all(map(turn_record, trace.items))
 
 
 def requests(rng):
@@ -211,7 +211,7 @@ def sets(rng):
         rows = list(read_file(path, FileOptions(), CONFIG.limits))
         for row in rows:
             assert not row.error or row.error.code != "internal_error", row.error
-            assert all(map(as_message, row.items))
+            assert all(map(turn_record, row.items))
         try:
             turns = list(_turns_in(path, CONFIG))
         except EvalstreamError:
