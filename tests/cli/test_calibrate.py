@@ -193,6 +193,7 @@ def test_a_threshold_for_a_false_alarm_rate_is_checked_and_can_be_pasted(calibra
     )
     current = json.loads(calibrate(rows, "--json", **asked).stdout)["current"]
     assert (current["threshold"], current["false_negatives"]) == (chosen["threshold"], 9)
+    assert calibrate(rows, "--false-alarms", "0.1", **asked).stdout.endswith("Keep it.\n")
 
 
 @pytest.mark.parametrize(

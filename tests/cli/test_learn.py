@@ -387,6 +387,7 @@ def test_an_answer_that_is_right_for_one_question_and_wrong_for_another_is_no_co
 def test_masked_rows_with_labels_dont_teach_that_pii_finds_nothing():
     rows = labelled()
     rows[0]["response"] = "Write to [EMAIL]."
+    rows[1]["response"] = "It says so in [SOURCE]."
     assert "pii skipped 1 (masked)" in learn(rows, "--start-from", "pii").stdout
 
 

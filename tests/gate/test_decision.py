@@ -150,3 +150,18 @@ def test_an_unchanged_assistant_passes_19_times_in_20(size, layout, others, runs
 @pytest.mark.parametrize("others", [(), OTHERS])
 def test_a_rise_from_5_to_20_percent_is_stopped_9_times_in_10(others):
     assert pass_rate(100, 7, 200, LAYOUTS[0], others, 0.2) <= 0.1
+
+
+@pytest.mark.parametrize("old", ["not_applicable", "skipped"])
+def test_new_failures_count_where_the_metric_skipped_the_old_answers(old):
+    def decided(some):
+        return decide(some, Rules(["m", "other"]))
+
+    def beside(count, old, new, name="s"):
+        fine = {"other": "passed"}
+        return cases(count, {"m": old} | fine, {"m": new} | fine, name=name)
+
+    assert "m fails 20 of 20" in decided(beside(20, old, "failed")).failures[0]
+    assert "m is not checked" in decided(beside(20, old, "passed")).warnings[0]
+    few = decided(beside(4, old, "failed") + beside(40, "passed", "passed", "fine"))
+    assert not few.failures and "m fails 4 of 4" in few.warnings[0]

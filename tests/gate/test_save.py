@@ -8,6 +8,7 @@ from evalstream.config import Config
 from evalstream.formats.where import Where
 from evalstream.gate.saving import RegressionSet
 from evalstream.model.saved import SavedTurn
+from evalstream.results import inputs
 from evalstream.ui.calls import calls
 from tests.support.cli import read_lines, write_lines
 from tests.support.gating import GOOD, REFUSAL, configure, run
@@ -192,3 +193,29 @@ def test_the_ui_gives_out_no_more_than_the_results_show(tmp_path, assistant, res
     configure(tmp_path, assistant, outputs={"include_text": False})
     score(TRAFFIC)
     assert from_the_ui({}, **listed)["text"] == ""
+
+
+def test_a_failure_is_held_though_another_version_passed_the_turn(results):
+    failed = results["a"]
+    passed = failed["scores"]["refusal"] | {"version": "older", "passed": True}
+    older = failed | {"scores": {"refusal": passed}, "scored_at": "2020-01-01T00:00:00Z"}
+    write_lines(Path("results.jsonl"), [older, failed])
+    save("--failed", "refusal")
+    assert saved()["a"]["must_pass"] == ["refusal"]
+
+
+def test_the_input_is_read_once_and_no_further_than_needed(tmp_path, assistant, monkeypatch):
+    configure(tmp_path, assistant, outputs={"include_text": False})
+    chats = [turn(n, f"s{n // 2}", REFUSAL if n % 2 else GOOD, query=f"{n}?") for n in range(6)]
+    score([*chats, *(turn(n) for n in range(6, 20))])
+    lines, read_file = [], inputs.read_file
+
+    def counted(*arguments):
+        for row in read_file(*arguments):
+            lines.append(row.source.line)
+            yield row
+
+    monkeypatch.setattr(inputs, "read_file", counted)
+    save("--failed", "refusal")
+    assert [len(line["batch"]["history"]) for line in saved().values()] == [2, 2, 2]
+    assert lines == list(range(1, 8))

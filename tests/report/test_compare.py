@@ -316,3 +316,49 @@ def test_wins_losses_and_failed_calls_open_as_pairs_also_when_paired_by_text():
 def test_long_names_that_start_alike_can_be_told_apart(tmp_path):
     results = [result(who="x" * 60 + end, scores={"m": ok(1)}) for end in ("-old", "-new")]
     assert "x-new against …" in run("compare", write(tmp_path, results)).stdout
+
+
+def lacking(count, reason, status="skipped"):
+    for n in range(1000, 1000 + count):
+        yield result(n, scores={"m": ok(0.9)})
+        yield shadow(n, scores={"m": Score(status=status, reason=reason, version="v1")})
+
+
+@pytest.mark.parametrize(
+    ("lost", "new", "match", "verdict"),
+    [
+        ((40, "no_answer"), 1, "id", "unmeasured"),
+        ((40, "timeout", "error"), 1, "query", "unmeasured"),
+        ((40, "no_answer"), 1, "none", "unmeasured"),
+        ((40, "no_answer"), 0, "id", "worse"),
+        ((40, "no_claims"), 1, "id", "better"),
+        ((3, "no_answer"), 1, "id", "better"),
+    ],
+)
+def test_many_unmeasured_answers_forfeit_a_good_verdict(tmp_path, lost, new, match, verdict):
+    path = write(tmp_path, [*paired(40, ok(0.4), ok(new)), *lacking(*lost)])
+    said = run("compare", path, "--match", match).stdout
+    assert said.splitlines()[3].endswith(verdict)
+    assert ("80 of the baseline's answers and 40" in said) == (verdict != "better")
+
+
+def test_a_metric_that_chose_other_turns_is_not_said_to_be_never_measured(tmp_path):
+    path = write(tmp_path, [*paired(40, ok(1), ok(0)), *lacking(10, "not_selected")])
+    said = run("compare", path).stdout
+    assert "m measured 50 of the baseline's answers and 40" in said and "Never" not in said
+
+
+def test_ids_that_stand_for_different_questions_pair_only_if_asked_to():
+    results = [
+        result(n, who=who, query=f"{n + by}?") for n in range(9) for by, who in enumerate("ab")
+    ]
+    with store_of(results) as store:
+        found = [store.compare(CompareRequest(match=match))[0] for match in (None, "id")]
+    assert [(one.matched_by, one.questions) for one in found] == [("query", 8), ("id", 9)]
+
+
+def test_the_baselines_failed_calls_open_as_pairs_too():
+    down = RunnerCall(name="old", success=False, execution_time_ms=1, error="timeout")
+    with store_of([result(1, runner=down), shadow(1), *paired(1, ok(1), ok(1))]) as store:
+        found = store.pairs(PairsRequest(compare=CompareRequest(), outcome="call_failed"))
+    assert [pair.baseline.call_error for pair in found.pairs] == ["timeout"]

@@ -1,13 +1,16 @@
 """What goes into the page. tests/ui/test_browser.py looks at what is made of it."""
 
 import gzip
+import json
 
 import pytest
 
 from evalstream import Refusal
+from evalstream.model.conversation import ModelCall
 from evalstream.model.result import RecordSource, RunnerCall, encode
+from evalstream.ui.calls import as_json
 from evalstream.ui.report import MOST_ANSWERS
-from tests.support.made_up_results import data_in, ok, report, result, run, write
+from tests.support.made_up_results import data_in, ok, report, result, run, store_of, write
 from tests.support.topics import create_topic, produce
 
 
@@ -165,3 +168,21 @@ def test_a_wrong_call_is_explained_and_overwrites_nothing(
     assert message in done.stderr
     assert (tmp_path / "results.jsonl").read_bytes() == before
     assert (tmp_path / "page.html").read_text() == "yesterday's"
+
+
+def test_an_attribute_that_does_not_fit_is_named_and_keeps_no_other_out(
+    tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr("evalstream.ui.report._BYTES_OF_OVERVIEWS", 6000)
+    results = [result(n, scores={"m": ok(1)}, attributes={"many": n, "one": 1}) for n in range(20)]
+    data = data_in(report(tmp_path, results, "--by", "many", "--by", "one"))
+    assert list(dict(data["overviews"])) == [None, "one"]
+    assert "--by many is left out" in caplog.text
+
+
+def test_a_huge_number_stops_neither_the_page_nor_a_download(tmp_path):
+    huge = result(model_call=ModelCall(input_tokens=10**25, output_tokens=3))
+    [shown] = listed_in(data_in(report(tmp_path, [huge])))
+    assert (shown["model_call"]["input_tokens"], shown["model_call"]["output_tokens"]) == (None, 3)
+    with store_of([huge]) as store:
+        assert json.loads(as_json(store.result(huge.id))) == huge.model_dump(mode="json")

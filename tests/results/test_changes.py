@@ -66,3 +66,9 @@ def test_every_phrase_finds_its_question_again(question, phrase):
             assert re.search(phrase_pattern(each, "re"), question, re.IGNORECASE)
         assert store.answers(AnswersRequest(phrases=sorted(phrases)[:5])).total == 1
         assert store.answers(AnswersRequest(phrases=[phrase])).total == 1
+
+
+def test_two_words_are_not_found_in_one():
+    with store_of([result(1, query="Log into it"), result(2, query="Log in to it")]) as store:
+        [row] = store.answers(AnswersRequest(phrases=["in to"])).rows
+    assert row.answer.session_id == "2"

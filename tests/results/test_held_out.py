@@ -52,3 +52,11 @@ def test_a_row_counts_for_its_weight():
         Prediction("c", False, False),
     ]
     assert HeldOut(rows).recall.value == 0.25
+
+
+@pytest.mark.parametrize("one_is_good", [True, False])
+def test_no_false_alarm_is_spent_that_catches_nothing(one_is_good):
+    values = [(0.6 + n / 100, True) for n in range(40)] + [(n / 100, False) for n in range(21)]
+    rows = [Scored(f"{v}", v if one_is_good else 1 - v, good == one_is_good) for v, good in values]
+    chosen = for_false_alarms(rows, 0.1, one_is_good)
+    assert (chosen.threshold, chosen.false_alarms.value) == (0.4 if one_is_good else 0.6, 0)

@@ -6,12 +6,13 @@ import random
 import pytest
 
 from evalstream.config import Config
+from evalstream.model.conversation import LoneTurn
 from evalstream.model.result import FileSource, RecordSource, RunnerCall, encode
 from evalstream.report.joining import JoinedLabels
 from evalstream.report.labelled import LeftOut
-from evalstream.results.inputs import InputTurns
+from evalstream.results.inputs import InputTurns, turn_in
 from evalstream.results.parsing import parse
-from evalstream.results.views import QueueRequest
+from evalstream.results.views import QueueRequest, Scope
 from tests.support.made_up_results import label, ok, result, run, store_of, write
 from tests.support.topics import create_topic, kafka_config, produce
 
@@ -119,7 +120,8 @@ def test_learn_weighs_sampled_labels(tmp_path, monkeypatch):
             passed = "yes" in queue.conversations.answers[item.id].assistant
             store.label(item.id, "m", passed, ticket=item.ticket)
         joined = JoinedLabels(store, "m", InputTurns(Config()), LeftOut())
-        assert {(row.label, row.weight) for row in joined.read(True)} == {(False, 1), (True, 3)}
+        weights = {(row.label, round(row.weight, 9)) for row in joined.read(True)}
+        assert weights == {(False, 1), (True, 3)}
     done = run(
         "learn", write(tmp_path, results), "labels.jsonl", "--labels-of", "m", "--out", "m.json"
     )
@@ -161,3 +163,25 @@ def test_messages_far_apart_are_fetched_from_kafka_and_calibrate_reads_the_topic
     done = run("calibrate", "-c", path, "--metric", "groundedness", "--json")
     report = json.loads(done.stdout)
     assert (done.stderr, report["scored"], report["auroc"]["value"]) == ("", 4, 1)
+
+
+def test_samples_of_different_scopes_are_each_weighed_by_their_own_chance(tmp_path):
+    results = [result(n, who="small" if n < 4 else "large", scores={"m": ok(1)}) for n in range(44)]
+    with store_of(results, tmp_path / "labels.jsonl") as store:
+        for who in ("small", "large"):
+            queue = store.queue(QueueRequest(metric="m", scope=Scope(assistant=who)))
+            for item in queue.items[:2]:
+                store.label(item.id, "m", True, ticket=item.ticket)
+        rows = JoinedLabels(store, "m", InputTurns(Config()), LeftOut()).read(True)
+        assert sorted(row.weight for row in rows) == pytest.approx([1, 1, 10, 10])
+
+
+def test_turns_that_only_share_a_fallback_id_are_not_each_others_history():
+    class Lone:
+        def find(self, results):
+            return {each.id: LoneTurn(**dict(turn_in(each))) for each in results}
+
+    turns = [result(qa=f"{n}", at=n) for n in range(2)]
+    with store_of([*turns, label(turns[1])]) as store:
+        [row] = JoinedLabels(store, "m", Lone(), LeftOut()).read(True)
+    assert not row.last.history

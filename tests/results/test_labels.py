@@ -203,3 +203,19 @@ def test_labels_share_a_key_only_if_the_later_replaces_the_earlier():
     assert label_key(first) == label_key(label(RESULTS[0], passed=True, by="a", at=9, note="x"))
     others = [{"by": "b"}, {"metric": "n"}, {"source": "user"}, {"result_id": "other"}]
     assert len({label_key(first.model_copy(update=other)) for other in [{}, *others]}) == 5
+
+
+@pytest.mark.parametrize(("of_a_pass", "shown"), [(None, None), ("Text.", "Text.")])
+def test_the_queue_shows_no_context_if_only_flagged_turns_have_one(of_a_pass, shown):
+    results = [
+        result(n, scores={"m": ok(n)}, context=c) for n, c in enumerate(["Text.", of_a_pass])
+    ]
+    with store_of(results) as store:
+        answers = store.queue(QueueRequest(metric="m")).conversations.answers
+    assert [each.context for each in answers.values()] == [shown] * 2
+
+
+def test_a_label_is_not_added_to_a_file_that_it_would_spoil(tmp_path):
+    (path := tmp_path / "labels.jsonl").write_text("\n", "utf-16")
+    with store_of(RESULTS[:1], path) as store, pytest.raises(EvalstreamError, match="UTF-8"):
+        store.label(RESULTS[0].id, "m", True)

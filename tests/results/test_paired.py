@@ -1,3 +1,4 @@
+import math
 import random
 from collections import Counter
 
@@ -92,3 +93,9 @@ def test_an_unpaired_interval_allows_for_sessions_that_fail_as_a_whole(rate):
     found = [unpaired(side(120), side(25)) for _ in range(400)]
     assert sum(one.sign != 0 for one in found) <= 24
     assert sum(one.low is not None for one in found) > 390
+
+
+def test_the_exact_test_takes_tens_of_thousands_of_pairs():
+    """Summed term by term, each afresh, this would outlast the test's time limit."""
+    by_the_normal_curve = math.erfc((600 - 1) / math.sqrt(2 * 80_600))
+    assert exact_paired_test(40_600, 40_000) == pytest.approx(by_the_normal_curve, rel=1e-3)

@@ -84,8 +84,8 @@ def test_sql_merges_as_python_does_however_the_records_are_ordered_and_batched(b
             one.id,
             one.event_time.timestamp(),
             one.runner != FAILED_CALL,
-            any(score.status == "ok" for _, score in one.every_score()),
-            any(score.passed is False for _, score in one.every_score()),
+            any(score.status == "ok" for score in one.scores.values()),
+            any(score.passed is False for score in one.scores.values()),
             one.attributes["a"],
         )
         for one in expected.values()
@@ -173,6 +173,7 @@ def test_a_huge_record_still_counts_with_its_texts_cut():
 def test_expiry_keeps_the_newest_within_the_span_and_the_size():
     records = [result(n, scored=n, who=f"{n // 500}", scores={"m": ok(0)}) for n in range(1500)]
     labels = [label(records[0]), label(records[-1]), label(metric="feedback", trace_id="t")]
+    labels.append(label(metric="feedback", session_id="1499", qa_id="q"))
     with store_of([*records, *labels]) as store:
 
         def left(before, most_bytes):
@@ -186,7 +187,7 @@ def test_expiry_keeps_the_newest_within_the_span_and_the_size():
             assert kept == list(range(kept[0], 1500)) and size < most_bytes
             return len(kept), labels
 
-        assert left(600, 10**9) == (900, 1)
+        assert left(600, 10**9) == (900, 2)
         assert [each.assistant_id for each in store.catalog().assistants] == ["2", "1"]
         assert 200 < left(600, 500_000)[0] < 400
 
@@ -239,3 +240,14 @@ def test_a_file_that_is_no_store_is_left_alone(tmp_path, kind):
     with pytest.raises(EvalstreamError, match="can't be opened as a store"), lasting_database(path):
         pass
     assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be"])
+def test_results_that_powershell_redirected_are_read(tmp_path, encoding):
+    lines = "".join(encode(result(n, query="Où?")).decode() + "\r\n" for n in range(2))
+    (path := tmp_path / "r").write_bytes(lines.encode(encoding))
+    with stored(file_blocks([path]), Progress(""), pytest.fail) as store:
+        assert [each.query for each in store.results()] == ["Où?"] * 2
+    path.write_bytes(b"BZh9...")
+    with pytest.raises(EvalstreamError, match="bzcat"):
+        list(file_blocks([path]))

@@ -389,6 +389,24 @@ def test_a_candidates_failed_calls_are_shown_as_such(show):
     expect(page.locator("main")).not_to_contain_text("An empty answer")
 
 
+def test_unmeasured_answers_are_counted_and_phrases_are_found_as_whole_words(show):
+    blank = Score(status="skipped", reason="no_answer", version="v1")
+    questions = ["My order_id, can I?", "Cancel it.", "मुझे रिफंड चाहिए", "我想要退款ok"]
+    results = []
+    for n in range(80):
+        asked = {"query": questions[n]} if n < 4 else {}
+        results += [result(n, scores={"m": ok(0)}, **asked)]
+        scores = {"m": blank if n % 2 else ok(1)}
+        results += [result(n, who="next", shadow_of="support", scores=scores, **asked)]
+    page = show(results, "/compare")
+    expect(page.locator("tbody .badge")).to_have_text("unmeasured")
+    expect(page.locator("main")).to_contain_text("m measured 80 of the baseline's answers and 40")
+    for phrase, n in (("order_id", 0), ("रिफंड", 2), ("can", 0), ("退款", 3)):
+        page.goto(f"{page.url.partition('#')[0]}#/answers?role=production&phrase={phrase}")
+        expect(page.locator(".answer")).to_contain_text([questions[n]])
+        expect(page.locator(".answer")).to_have_count(1)
+
+
 def test_assistants_with_long_ids_that_are_paired_by_text_are_told_apart_and_read_together(show):
     old, new = (f"projects/{'x' * 60}/{name}/{'y' * 60}" for name in ("old", "new"))
     results = [

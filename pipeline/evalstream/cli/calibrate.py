@@ -25,7 +25,7 @@ from evalstream.metrics.text.masking import mask
 from evalstream.model.saved import LABELS
 from evalstream.model.text import one_line
 from evalstream.report.labelled import Calibration
-from evalstream.results.calibration import AtThreshold, ForFalseAlarms, for_false_alarms
+from evalstream.results.calibration import AtThreshold, ForFalseAlarms, for_false_alarms, is_as_good
 
 _FIGURES = {
     "balanced_accuracy": "Balanced accuracy",
@@ -140,12 +140,15 @@ def command(
             asked = {"for_false_alarms": chosen and asdict(chosen)} if false_alarms else {}
             click.echo(json.dumps(calibration.as_json() | asked))
         else:
-            lines = [*_report(calibration), *(_chosen(chosen, name, config) if chosen else ())]
+            lines = [
+                *_report(calibration),
+                *(_chosen(chosen, calibration, config) if chosen else ()),
+            ]
             click.echo("\n".join(one_line(line, 400) for line in lines))
     _require_figures(calibration, ", ".join(files) or config.outputs.labels, label)
 
 
-def _chosen(chosen: ForFalseAlarms, name: str, config: Config) -> Iterator[str]:
+def _chosen(chosen: ForFalseAlarms, calibration: Calibration, config: Config) -> Iterator[str]:
     yield ""
     yield (
         f"For at most {chosen.target * 100:g}% false alarms, the threshold is {chosen.threshold}. "
@@ -154,6 +157,13 @@ def _chosen(chosen: ForFalseAlarms, name: str, config: Config) -> Iterator[str]:
     yield table_line("False alarms", chosen.false_alarms)
     yield table_line("Failures caught", chosen.failures_caught)
     yield ""
+    metric, at = calibration.metric, calibration.agreement.at
+    if is_as_good(
+        at(metric.threshold), at(chosen.threshold), chosen.target, metric.higher_is_better
+    ):
+        yield f"The current threshold, {metric.threshold}, does as well on these rows. Keep it."
+        return
+    name = metric.name
     entry = config.metrics.get(name)
     threshold: dict[str, object] = {"threshold": chosen.threshold}
     if entry and (entry.type or entry.judge or entry.options.keys() - {"threshold"}):

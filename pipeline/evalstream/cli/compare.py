@@ -38,7 +38,7 @@ from evalstream.results.views import (
     "--match",
     type=click.Choice(["id", "query", "none"]),
     help="Pair answers by session and turn id, by the question's text, or not at all.  "
-    "[default: id, and query if that pairs none]",
+    "[default: id, and query if that pairs none, or different questions]",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print each comparison as a line of JSON.")
 def command(
@@ -159,10 +159,10 @@ def _describe(comparison: Comparison) -> Iterator[str]:
             [[name, *_calls(latency)] for name, latency in latencies],
         )
     yield ""
-    yield from _notes(comparison, [name for name, one in named if not one.difference])
+    yield from _notes(comparison, named)
 
 
-def _notes(comparison: Comparison, unpaired: list[str]) -> Iterator[str]:
+def _notes(comparison: Comparison, named: list[tuple[str, MetricComparison]]) -> Iterator[str]:
     shown = [one for one in comparison.metrics if one.difference]
     verdicts = {verdict for one in shown for verdict in (one.verdict, one.failure_verdict)}
     verdicts |= {one.verdict for one in comparison.contests}
@@ -179,6 +179,15 @@ def _notes(comparison: Comparison, unpaired: list[str]) -> Iterator[str]:
             f"Failed calls: the candidate left over {MOST_UNANSWERED:.0%} of the turns unanswered."
             " Those may be the hard questions, so no verdict in its favour stands."
         )
+    if "unmeasured" in verdicts:
+        thin = [
+            each for each in named if "unmeasured" in (each[1].verdict, each[1].failure_verdict)
+        ]
+        yield (
+            "Unmeasured: many more of the candidate's answers were skipped or gave an error, as"
+            " when they are empty. Those may be the bad ones, so no verdict in its favour stands."
+        )
+        yield from _counts(thin)
     if any(
         p is not None and p <= ALPHA for one in shown for p in (one.p_value, one.failure_p_value)
     ):
@@ -194,9 +203,21 @@ def _notes(comparison: Comparison, unpaired: list[str]) -> Iterator[str]:
             "Tournaments left out, since in them these two could meet only after one had won: "
             f"{comparison.tournaments_left_out:,}."
         )
-    if unpaired:
-        where = " on one question" if is_paired else " on like turns"
-        yield f"Never measured for both{where}, by one version: {', '.join(unpaired)}."
+    blank = [(name, one) for name, one in named if not one.difference]
+    if apart := [
+        each for each in blank if each[1].baseline_measured and each[1].candidate_measured
+    ]:
+        yield "Not compared, since the metric measured different turns on each side:"
+        yield from _counts(apart)
+    if never := [each[0] for each in blank if each not in apart]:
+        where = " on one question" if is_paired else ""
+        yield f"Never measured for both{where}, by one version: {', '.join(never)}."
+
+
+def _counts(named: list[tuple[str, MetricComparison]]) -> Iterator[str]:
+    for name, one in named:
+        old, new = one.baseline_measured, one.candidate_measured
+        yield f"  {name} measured {old:,} of the baseline's answers and {new:,} of the candidate's."
 
 
 def _short_names(old: str, new: str) -> tuple[str, str]:

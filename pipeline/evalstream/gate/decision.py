@@ -14,6 +14,7 @@ other skip that is due to the answer, and `not_applicable` is one that is due to
 Verdict = Literal["ok", "worse", "repeated", "over its limit", "can't tell", "not checked"]
 
 _MEASURED = ("passed", "failed")
+_DECIDED = (*_MEASURED, "cleared")
 _SKIPPED: tuple[Outcome, ...] = ("cleared", "skipped", "not_applicable")
 # Among many sessions, a metric that applies to few may lose one or two of them by chance.
 _PLAIN_LOSS = 3
@@ -173,8 +174,7 @@ def _is_of_failures(old: Share, cases: Sequence[Case]) -> bool:
 
 
 def _more_failures(old: Outcome | None, new: Outcome | None) -> int:
-    decided = (*_MEASURED, "cleared")
-    return (new == "failed") - (old == "failed") if old in decided and new in decided else 0
+    return (new == "failed") - (old == "failed") if old in _DECIDED and new in _DECIDED else 0
 
 
 def _more_skips(old: Outcome | None, new: Outcome | None) -> int:
@@ -296,15 +296,21 @@ def _collapse(cases: Sequence[Case], check: Check) -> Iterator[Objection]:
     if lost.part >= _COLLAPSE and lost.exceeds(1 / 2):
         text = f"{name} no longer passes {lost} turns, in too few sessions for the test."
         yield Objection("can't tell", f"{text} Give each conversation its own session_id, {advice}")
-    elif (failed := _uncompared(cases, check)).part >= _PLAIN_LOSS and failed.exceeds(_HIGH_RATE):
-        text = f"{name} fails {failed} new answers that have no old one to compare with."
-        yield Objection("can't tell", f"{text} Add old answers, {advice}")
+        return
+    failed = _uncompared(cases, check)
+    if failed.whole <= check.old.whole:
+        # A few old answers that it skipped must not stop a metric that has always failed often.
+        failed = _uncompared([case for case in cases if not case.old], check)
+    if failed.part >= _PLAIN_LOSS and failed.exceeds(_HIGH_RATE):
+        text = f"{name} fails {failed} new answers that have no measured old one to compare with."
+        yield Objection("can't tell", f"{text} Add old answers that it can measure, {advice}")
 
 
 def _uncompared(cases: Sequence[Case], check: Check) -> Share:
     """The failures among the new answers that neither an old one nor a `must_pass` holds."""
     name = check.metric
-    new = [case.new.get(name) for case in cases if not case.old and name not in case.must_pass]
+    free = (case for case in cases if name not in case.must_pass)
+    new = [case.new.get(name) for case in free if case.old.get(name) not in _DECIDED]
     return Share(new.count("failed"), new.count("failed") + new.count("passed"))
 
 
@@ -331,8 +337,8 @@ def _warnings(cases: Sequence[Case], check: Check, rules: Rules, fewest: int) ->
         )
     failed = _uncompared(cases, check)
     if failed.part and not check.findings and name not in rules.max_failure_rates:
-        yield f"{name} fails {failed} new answers that have no old one, and it has no limit."
-    if not check.is_checked and not check.findings and check.old.whole:
+        yield f"{name} fails {failed} new answers with no measured old one, and it has no limit."
+    if not check.is_checked and not check.findings and (check.old.whole or check.new.whole):
         sessions = Share(len(_passing_sessions(cases, name)), fewest)
         yield f"{name} is not checked: it has {sessions} sessions that a comparison takes."
 

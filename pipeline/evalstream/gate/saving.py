@@ -123,20 +123,25 @@ class Saver:
         self._masks, self._must_pass = masks or config.redact, must_pass
         self._is_guarded, self._most_bytes = only_as_results_show, config.limits.message_bytes
         self._has_more = False
+        self._sent: dict[str, StreamedBatch | str] = {}
+        """The messages of the results at hand, and of the turns just before them."""
 
     def save(self, results: Iterable[Result], most: int) -> None:
         """Until `most` have been added."""
         left, seen = iter(results), set()
         while some := list(islice(left, _AT_ONCE)):
-            sent = self._inputs.find(some)
             around = self._views.conversations([r.id for r in some], longest=_LONGEST_TEXT)
+            # Each look into the input reads a file from its start, so they are all asked at once.
+            before = {e for each in around.threads for e in takewhile(each.id.__ne__, each.turns)}
+            others = (around.answers[e] for e in before - {result.id for result in some})
+            self._sent = self._inputs.find([*some, *self._lacking_text(others)])
             for result in some:
                 if len(self.added) >= most:
                     self._has_more = True
                     return
                 if result.id not in seen and result.id in around.answers:
                     seen.add(result.id)
-                    turn = self._saved(result, sent[result.id], around)
+                    turn = self._saved(result, self._sent[result.id], around)
                     if isinstance(turn, str):
                         self.left_out[turn] += 1
                     elif self._set.add(turn):
@@ -200,8 +205,9 @@ class Saver:
         return saved
 
     def _failures(self, answer: Answer) -> list[str]:
-        """A label has the last word over the score."""
-        failed = {score.metric: score.outcome == "failed" for score in answer.scores}
+        """Any version's failure counts, as in the choice of turns. A label has the last word."""
+        failed = {score.metric: False for score in answer.scores}
+        failed |= {score.metric: True for score in answer.scores if score.outcome == "failed"}
         failed |= {e.metric: not e.passed for e in answer.labels if e.metric in failed}
         wanted = failed if self._must_pass is None else self._must_pass
         return sorted(name for name, has_failed in failed.items() if has_failed and name in wanted)
@@ -216,12 +222,12 @@ class Saver:
             result_id = earlier[0].id
             around = self._views.conversations([result_id], longest=_LONGEST_TEXT)
         earlier = earlier[-HISTORY_TURNS:]
-        wanting = (e.id for e in earlier if e.query is None or e.clipped or e.cut)
-        sent = self._inputs.find(filter(None, map(self._views.result, wanting)))
+        further = self._lacking_text(each for each in earlier if each.id not in self._sent)
+        sent = self._sent | self._inputs.find(further)
         history: list[ChatMessage] = []
         for each in earlier:
             query, answer = each.query, each.assistant
-            if isinstance(turn := sent.get(each.id), StreamedBatch):
+            if _lacks_text(each) and isinstance(turn := sent.get(each.id), StreamedBatch):
                 query, answer = turn.batch.query, turn.batch.assistant
             if query is None:
                 return None
@@ -229,6 +235,13 @@ class Saver:
             if answer:
                 history.append({"role": "assistant", "content": answer})
         return history
+
+    def _lacking_text(self, answers: Iterable[Answer]) -> Iterator[Result]:
+        return filter(None, (self._views.result(each.id) for each in answers if _lacks_text(each)))
+
+
+def _lacks_text(answer: Answer) -> bool:
+    return answer.query is None or answer.clipped or bool(answer.cut)
 
 
 def _label(label: asked.LabelView) -> SavedLabel:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from itertools import islice, takewhile
 
 from evalstream.errors import ConfigError, EvalstreamError, suggest
-from evalstream.model.conversation import ChatMessage, StreamedBatch
+from evalstream.model.conversation import ChatMessage, LoneTurn, StreamedBatch
 from evalstream.model.label import Sample
 from evalstream.model.result import Result
 from evalstream.report.labelled import Labelled, LeftOut, as_scored
-from evalstream.results import answers
+from evalstream.results import answers, sampling
 from evalstream.results.inputs import InputTurns, turn_in
 from evalstream.results.store import Store
 from evalstream.results.views import Answer
@@ -41,6 +41,7 @@ class JoinedLabels:
             }
             snapshot.join_labels()
             rows = snapshot.rows(_VERDICTS, metric=metric, most=_MOST_LABELS)
+            self._chances = sampling.chances_of(snapshot, metric)
             (self._unjoined,) = snapshot.row(
                 """SELECT count(*) FROM labels WHERE metric = $metric AND passed IS NOT NULL
                 AND number NOT IN (SELECT number FROM joined)""",
@@ -105,15 +106,16 @@ class JoinedLabels:
 
     def _weights(self) -> dict[int, float]:
         """How many turns each sampled one stands for, where the one that stands for fewest is 1."""
-        samples = {n: sample for n, _, sample in self._verdicts if sample}
-        labelled = Counter(sample.flagged for sample in samples.values())
-        among = {s.flagged: s.among for s in sorted(samples.values(), key=lambda s: s.among)}
-        each = {flagged: among[flagged] / count for flagged, count in labelled.items()}
-        return {n: each[sample.flagged] / min(each.values()) for n, sample in samples.items()}
+        # Without the scores that a sample was drawn by, only the draw's own chance is known.
+        chances = {n: self._chances.get(n, s.chance) for n, _, s in self._verdicts if s}
+        highest = max(chances.values(), default=1)
+        return {n: highest / chance for n, chance in chances.items()}
 
 
 def _with_history(turn: StreamedBatch, earlier: list[Answer]) -> StreamedBatch:
     """A message of one turn seldom holds its history. The results of the turns before it do."""
+    if isinstance(turn, LoneTurn):
+        return turn  # Turns that only share a fallback id are not one conversation.
     if turn.batch.history is not None or any(each.query is None for each in earlier):
         return turn
     history: list[ChatMessage] = []

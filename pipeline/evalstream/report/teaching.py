@@ -14,6 +14,7 @@ from evalstream.metrics.learned.examples import Example, Examples
 from evalstream.metrics.learned.ngrams import excerpt
 from evalstream.metrics.learned.start import start_score
 from evalstream.metrics.selection import NOT_SELECTED, Reads
+from evalstream.metrics.text import credentials, personal_data
 from evalstream.model.audit import picks_in
 from evalstream.model.conversation import metadata_of
 from evalstream.model.result import Score
@@ -25,7 +26,7 @@ from evalstream.results.store import Store
 from evalstream.results.views import MetricInfo
 
 # What `redact` leaves in a text. Results don't say whether they were masked.
-_MARKER = re.compile(r"\[[A-Z][A-Z_]+\]")
+_MARKER = re.compile(rf"\[({'|'.join((*credentials.KINDS, *personal_data.KINDS)).upper()})\]")
 # Skips that say nothing of what the metric would have made of the turn.
 _UNRUN = (NOT_SELECTED, WITHHELD, "not_sampled", "runner_failed")
 

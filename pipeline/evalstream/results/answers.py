@@ -255,12 +255,23 @@ def conversations(
         threads.append(
             views.Thread(results[n].id, ids(turns), earlier, later, ids(rivals.get(n, [])))
         )
+    if blind:
+        _hide_what_only_failures_hold(list(results.values()))
     shaped = shape(store, results, longest, blind=blind)
     used = {(s.metric, s.version) for each in shaped.values() for s in each.scores}
     infos = [info for info in store.metrics.values() if (info.metric, info.version) in used]
     return views.Conversations(
         threads, {each.id: each for each in shaped.values()}, infos[: 5 * MOST_METRICS]
     )
+
+
+def _hide_what_only_failures_hold(results: list[Merged]) -> None:
+    """With `include_context: failed`, having a context would give the score away."""
+    passed = [r for r in results if all(s.passed is not False for s in r.scores.values())]
+    for name in ("context", "reference"):
+        if passed and not any(getattr(result, name) for result in passed):
+            for result in results:
+                setattr(result, name, None)
 
 
 def shape(
@@ -316,7 +327,7 @@ def _answer(
         call_detail=failed.detail[:longest] if failed and failed.detail else None,
         runner=call.name if call else None,
         latency_ms=latency if latency is not None and abs(latency) < 1e15 else None,
-        model_call=model_call.model_dump() if model_call else None,
+        model_call={k: _modest(v) for k, v in model_call} if model_call else None,
         closed_by=result.session.closed_by if result.session else None,
         language=result.language,
         trace_id=result.trace_id,
@@ -342,6 +353,11 @@ def _score(name: str, score: Score, lengths: dict[str, int], longest: int) -> vi
         [views.Mark(**cast(Any, each)) for each in within(evidence, lengths)] if evidence else [],
         _cut(json.dumps(details, ensure_ascii=False), longest) if details else None,
     )
+
+
+def _modest(value: object) -> object:
+    """A message may claim any number of tokens, and JSON's writers take only 64 bits."""
+    return None if isinstance(value, int) and not 0 <= value < 1e10 else value
 
 
 def _cut(text: str, longest: int) -> str:

@@ -204,8 +204,21 @@ def for_false_alarms(rows: Sequence[Scored], target: float, one_is_good: bool) -
     return ForFalseAlarms(target, threshold, alarms, caught)
 
 
+def is_as_good(ours: AtThreshold, other: AtThreshold, target: float, one_is_good: bool) -> bool:
+    """Whether `ours` keeps to the target, and `other` gains nothing over it on the same rows."""
+
+    def merit(at: AtThreshold) -> tuple[int, int]:
+        """The failures that it catches, and then the good answers that it passes."""
+        right = at.true_negatives, at.true_positives
+        return right if one_is_good else (right[1], right[0])
+
+    alarms = ours.false_negatives if one_is_good else ours.false_positives
+    return alarms <= target * (alarms + merit(ours)[1]) and merit(ours) >= merit(other)
+
+
 def _strictest(rows: Sequence[Scored], target: float, one_is_good: bool) -> float:
-    """The threshold that flags the most within the target. Over 1 if it must flag nothing."""
+    """The threshold that catches the most failures within the target, with no more false alarms
+    than that takes. Over 1 if it must flag nothing."""
     worst_first = sorted((r.value for r in rows if r.label == one_is_good), reverse=not one_is_good)
     # A new good answer is as likely to fall in any of the gaps between these, or at either end.
     gaps = int(target * (len(worst_first) + 1) + 1e-9)
@@ -216,6 +229,11 @@ def _strictest(rows: Sequence[Scored], target: float, one_is_good: bool) -> floa
             f"It takes at least {needed}, spread over {FOLDS} or more sessions."
         )
     passes = worst_first[gaps - 1]
+    way = 1 if one_is_good else -1
+    failures = (way * row.value for row in rows if row.label != one_is_good)
+    if caught := [each for each in failures if each < way * passes]:
+        mildest = max(caught)
+        passes = way * min(way * row.value for row in rows if way * row.value > mildest)
     if one_is_good:
         return _between(max((r.value for r in rows if r.value < passes), default=0), passes)
     above = min((row.value for row in rows if row.value > passes), default=1)

@@ -1,5 +1,6 @@
 """Two assistants, or two values of an attribute, side by side."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,15 +10,21 @@ import orjson
 from evalstream.errors import ConfigError, suggest
 from evalstream.metrics.judged.head_to_head import contestants, fair_contests
 from evalstream.metrics.selection import NOT_SELECTED
+from evalstream.model.audit import LOST
 from evalstream.results import pairing, views
 from evalstream.results.answers import shape
-from evalstream.results.paired import ALPHA, Clusters, Difference, Differences, unpaired
+from evalstream.results.calibration import Z
+from evalstream.results.paired import ALPHA, Clusters, Difference, unpaired
 from evalstream.results.snapshot import Side, Snapshot
 from evalstream.results.views import Comparison, Conclusion, Match, MetricComparison, MetricInfo
 
-MOST_PAIRS = 20
+MOST_COMPARISONS = 20
 MOST_UNANSWERED = 0.05
-"""If the candidate's calls fail on more of the questions, no verdict in its favour stands."""
+"""If the candidate's calls fail on more of the questions, no verdict in its favour stands. Nor does
+a metric's, if it measures a share of the candidate's answers that is this much smaller."""
+_NO_LOSS = ["no_claims", "not_sampled", NOT_SELECTED, "other_version", "deferred", *LOST]
+"""An answer that has no value for one of these reasons is not likely to be a bad one."""
+_MOST_OTHER_TEXTS = 0.05
 _MOST_ONE_SIDED = 0.05
 _MOST_UNEVEN = 0.2
 _FEWEST_REPEATS = 20
@@ -37,7 +44,7 @@ class Arms(NamedTuple):
 def compare(store: Snapshot, request: views.CompareRequest, most: int | None) -> list[Comparison]:
     """Each comparison looks at the scores of about `most` turns, picked at random."""
     chosen = choose(store, request)
-    if len(chosen) > MOST_PAIRS:
+    if len(chosen) > MOST_COMPARISONS:
         return []
     return [_Comparing(store, request, arms, most).comparison() for arms in chosen]
 
@@ -149,6 +156,8 @@ class _Comparing:
                 AND {key} IN (SELECT {key} FROM {self._rows} WHERE arm = $smaller)""",
                 smaller=smaller,
             )
+            if match == "id" and not wanted and self._are_ids_reused():
+                continue
             store.keep(
                 "asked",
                 f"""SELECT * EXCLUDE (turn, question), {key} AS question FROM {self._rows}
@@ -159,6 +168,15 @@ class _Comparing:
             if wanted or (covered and (not is_attribute or 2 * covered >= self._turns[smaller])):
                 return match
         return "none" if wanted or is_attribute else "query"
+
+    def _are_ids_reused(self) -> bool:
+        """Two logs may both count their sessions and turns from 1, whatever was asked."""
+        shared, different = self._store.row(
+            f"""SELECT count(*), count(*) FILTER (differs) FROM (
+                SELECT min(question) != max(question) AS differs FROM {self._rows}
+                WHERE kind = 'turn' AND turn IN (FROM shared) GROUP BY turn)"""
+        )
+        return bool(different > _MOST_OTHER_TEXTS * shared)
 
     def comparison(self) -> Comparison:
         store, is_paired = self._store, self._match != "none"
@@ -185,14 +203,18 @@ class _Comparing:
         share = self._gather_scores()
         metrics = sorted(self._metrics(), key=lambda each: (each.metric, each.version))
         contests, left_out = self._contests() if self._request.attribute is None else ([], 0)
+        thinned = self._measured_less(f"code NOT IN {store.bind(_NO_LOSS)}")
+        metrics = [
+            _doubted(m, "unmeasured") if (m.kind, m.metric, m.version) in thinned else m
+            for m in metrics
+        ]
+        if contests and self._measured_less("code = 'no_answer'"):  # Those don't compete.
+            contests = [replace(c, verdict=_doubt(c.verdict, "unmeasured")) for c in contests]
         # A question that was asked again may have an answer, though most of its calls failed.
         failed = latencies[1].failures / max(1, self._count(rows)[1]) if latencies[1] else 0
         if unanswered[1] > MOST_UNANSWERED * asked or failed > MOST_UNANSWERED:
-            metrics = [
-                replace(m, verdict=_doubt(m.verdict), failure_verdict=_doubt(m.failure_verdict))
-                for m in metrics
-            ]
-            contests = [replace(each, verdict=_doubt(each.verdict)) for each in contests]
+            metrics = [_doubted(each, "failed_calls") for each in metrics]
+            contests = [replace(c, verdict=_doubt(c.verdict, "failed_calls")) for c in contests]
         return Comparison(
             baseline=self._names[0],
             candidate=self._names[1],
@@ -247,6 +269,28 @@ class _Comparing:
         )
         store.rows("CREATE OR REPLACE TEMP VIEW answers AS FROM chosen WHERE value IS NOT NULL")
         return sum(self._count("kept")) / total if total else 1.0
+
+    def _measured_less(self, is_lost: str) -> set[tuple[str, str, str]]:
+        """The metrics that lost more of the candidate's answers than of the baseline's, beyond
+        chance. `is_lost` is a condition on a score with no value."""
+        store, lost = self._store, f"value IS NULL AND {is_lost}"
+        found = set()
+        for series, olds, old, news, new in store.rows(
+            f"""SELECT yardstick, count(*) FILTER (arm = 0), avg(share) FILTER (arm = 0),
+                count(*) FILTER (arm = 1), avg(share) FILTER (arm = 1)
+            FROM (
+                SELECT yardstick, arm, avg(if({lost}, 0, 1)) AS share
+                FROM scores JOIN kept USING (n)
+                WHERE answered AND yardstick IN (SELECT yardstick FROM scores WHERE {lost})
+                GROUP BY yardstick, arm, {"n" if self._match == "none" else "question"})
+            GROUP BY yardstick HAVING min(arm) < max(arm)"""
+        ):
+            both = _share((olds * old + news * new) / (olds + news))
+            noise = Z * math.sqrt(both * (1 - both) * (1 / olds + 1 / news))
+            if old - new > max(MOST_UNANSWERED * old, noise) and series in store.metrics:
+                info = store.metrics[series]
+                found.add((info.kind, info.metric, info.version))
+        return found
 
     def _metrics(self) -> Iterator[MetricComparison]:
         store = self._store
@@ -364,7 +408,7 @@ class _Comparing:
                 SELECT question, max(if(arm = 1, n, NULL)) AS latest,
                     avg(if(arm = 0, value, NULL)) AS old_value,
                     avg(if(arm = 1, value, NULL)) AS new_value,
-                    bool_or(answered AND arm = 1) AS is_answered
+                    bool_or(answered AND arm = 0) AND bool_or(answered AND arm = 1) AS is_answered
                 FROM {valued} GROUP BY question HAVING min(arm) < max(arm))
             WHERE if($outcome IS NULL, $every OR outcome IS NOT NULL, outcome = $outcome)""",
             outcome=request.outcome,
@@ -400,21 +444,22 @@ class _Comparing:
 
 def of_pairs(blank: MetricComparison, found: pairing.Paired) -> MetricComparison:
     values, failures = found.values.estimate(), found.failures.estimate()
+    p_value, failure_p_value = found.values.p_value(), found.failures.p_value()
     higher = blank.higher_is_better
     return replace(
         blank,
         pairs=found.pairs,
-        verdict=_verdict(values, higher, found.values),
+        verdict=_verdict(values, higher, p_value),
         baseline_mean=_share(found.baseline_mean),
         candidate_mean=_share(found.baseline_mean + values.mean),
         difference=values,
         baseline_failure_rate=found.baseline_failure_rate,
         candidate_failure_rate=_share(found.baseline_failure_rate + failures.mean),
         failure_difference=failures,
-        failure_verdict=_verdict(failures, False, found.failures),
+        failure_verdict=_verdict(failures, False, failure_p_value),
         win_rate=None if higher is None else _win_rate(found, higher),
-        p_value=found.values.p_value(),
-        failure_p_value=found.failures.p_value(),
+        p_value=p_value,
+        failure_p_value=failure_p_value,
     )
 
 
@@ -426,7 +471,7 @@ def of_contests(info: MetricInfo, found: pairing.Paired) -> views.Contests:
         _win_rate(found, True),
         None if estimate.low is None else (1 + estimate.low) / 2,
         None if estimate.high is None else (1 + estimate.high) / 2,
-        _verdict(estimate, True, found.values),
+        _verdict(estimate, True, found.values.p_value()),
     )
 
 
@@ -454,12 +499,12 @@ def _win_rate(found: pairing.Paired, higher_is_better: bool) -> views.WinRate:
 
 
 def _verdict(
-    difference: Difference, higher_is_better: bool | None, paired: Differences | None = None
+    difference: Difference, higher_is_better: bool | None, p_value: float | None = None
 ) -> Conclusion:
     if difference.low is not None:
         if not difference.sign:
             return "no_clear_difference"
-    elif paired is None or (p_value := paired.p_value()) is None or p_value > ALPHA:
+    elif p_value is None or p_value > ALPHA:
         return "too_little_data"
     is_higher = difference.sign > 0 if difference.sign else difference.mean > 0
     if higher_is_better is None:
@@ -467,9 +512,15 @@ def _verdict(
     return "better" if is_higher == higher_is_better else "worse"
 
 
-def _doubt(verdict: Conclusion) -> Conclusion:
-    """The questions that the candidate couldn't answer may be the hard ones."""
-    return verdict if verdict in ("worse", "too_little_data") else "failed_calls"
+def _doubt(verdict: Conclusion, why: Conclusion) -> Conclusion:
+    """The questions that are missing on the candidate's side may be the hard ones."""
+    return verdict if verdict in ("worse", "too_little_data") else why
+
+
+def _doubted(one: MetricComparison, why: Conclusion) -> MetricComparison:
+    return replace(
+        one, verdict=_doubt(one.verdict, why), failure_verdict=_doubt(one.failure_verdict, why)
+    )
 
 
 def _share(number: float) -> float:

@@ -14,7 +14,7 @@ from evalstream.config import Config
 from evalstream.engine.transcript import Transcript
 from evalstream.errors import EvalstreamError
 from evalstream.formats.files import read_file
-from evalstream.formats.settings import FileOptions, ReadOptions
+from evalstream.formats.settings import TRACE, FileOptions, ReadOptions
 from evalstream.kafka.client.reader import read_at
 from evalstream.kafka.inputs import Input, schemas_for
 from evalstream.metrics.text.masking import mask
@@ -99,9 +99,12 @@ class InputTurns:
         try:
             if file == "-" or not Path(file).is_file():
                 raise EvalstreamError(f"There is no file {file} here.")
+            last = max(lines)
             for row in read_file(file, self._reading, self._config.limits):
                 if row.source.line in lines:
                     yield row.source.line, row.items
+                elif row.source.line > last and self._reading.format != TRACE:
+                    return  # Only traces come in another order than their lines.
         except (OSError, ValueError) as error:
             raise EvalstreamError(f"{file} can't be read: {type(error).__name__}.") from None
 

@@ -188,7 +188,8 @@ WITH best AS (
 )
 SELECT winner AS n, r.side, r.shadow, r.time, yardstick, outcome, value, code, detail, origin,
     best.scored,
-    row_number() OVER (PARTITION BY winner, metric ORDER BY best.scored DESC, origin DESC) = 1,
+    row_number() OVER (PARTITION BY winner, metric ORDER BY best.scored DESC, origin DESC) = 1
+        AS newest,
     judge_cost
 FROM best JOIN results r ON r.n = winner JOIN yardsticks USING (yardstick)
 """
@@ -199,7 +200,7 @@ _MERGE = (
     "DELETE FROM attributes WHERE n IN (SELECT n FROM repeated WHERE n != winner)",
     """UPDATE results SET measured = now.measured, flagged = now.flagged
     FROM (SELECT n, count(value) > 0 AS measured, bool_or(outcome = 'failed') AS flagged
-          FROM winning GROUP BY n) now
+          FROM winning WHERE newest GROUP BY n) now
     WHERE results.n = now.n
         AND (results.measured, results.flagged) != (now.measured, now.flagged)""",
     """DELETE FROM records WHERE key IN (SELECT key FROM repeated)
@@ -353,12 +354,16 @@ def expire(session: Session, before: float, most_bytes: int) -> None:
             "DELETE FROM yardsticks WHERE yardstick NOT IN (SELECT DISTINCT yardstick FROM scores)"
         )
     # A label outlasts the span as long as its result does. Thumbs give way to people's labels.
+    has_result = " UNION ALL ".join(
+        f"""SELECT number FROM labels SEMI JOIN results ON labels.{ours} = results.{theirs}
+        WHERE given < $before"""
+        for ours, theirs in (("result", "key"), ("turn", "turn"), ("trace", "trace"), ("qa", "qa"))
+    )
     session.rows(
-        """DELETE FROM labels WHERE number IN (
+        f"""DELETE FROM labels WHERE number IN (
             SELECT number FROM labels QUALIFY
                 sum(size) OVER (ORDER BY metric = $feedback, number DESC) > $room
-            ) OR (given < $before
-                AND (result IS NULL OR result NOT IN (SELECT key FROM results)))""",
+            ) OR (given < $before AND number NOT IN ({has_result}))""",
         feedback=FEEDBACK,
         room=most_bytes * _LABELS_SHARE,
         before=before,

@@ -10,10 +10,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from evalstream.results.calibration import Z
+
 FEWEST_PAIRS = 30
 FEWEST_SESSIONS = 10
 ALPHA = 0.05
-_Z = 1.959964
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,14 @@ def exact_paired_test(wins: float, losses: float) -> float:
     if more <= fewer:
         return 1.0
     pairs = more + fewer
-    return min(1.0, 2 * sum(math.comb(pairs, n) for n in range(fewer + 1)) / (1 << pairs))
+    # The terms fall fast from the largest, so thousands of pairs need only the first of them.
+    ways = total = math.comb(pairs, fewer)
+    for n in range(fewer, 0, -1):
+        ways = ways * n // (pairs - n + 1)
+        total += ways
+        if ways < total >> 80:
+            break
+    return min(1.0, 2 * total / (1 << pairs))
 
 
 class Clusters(NamedTuple):
@@ -127,7 +135,10 @@ class Differences(NamedTuple):
         every = self.clusters, *self._sessions()
         if any((each.gains > each.losses) != (self.clusters.total > 0) for each in every):
             return 1.0
-        return max(exact_paired_test(each.gains, each.losses) for each in every)
+        # The sessions are few and may settle it, while the questions may be very many.
+        chance = max(exact_paired_test(each.gains, each.losses) for each in self._sessions())
+        own = self.clusters
+        return chance if chance == 1 else max(chance, exact_paired_test(own.gains, own.losses))
 
     def _sessions(self) -> Iterable[Clusters]:
         crossed = self.crossed
@@ -165,7 +176,7 @@ def _reach(sums: Clusters, count: float, mean: float, scatter: float) -> tuple[f
     around that truth. The scatter around the mean would be too small, since a long session pulls
     the mean toward itself. The ends solve `(count * shift)² = z² * (scatter at mean + shift)`.
     """
-    curve = (count / _Z) ** 2 - sums.weight_squares
+    curve = (count / Z) ** 2 - sums.weight_squares
     if curve <= 0:
         return None
     lean = sums.products - mean * sums.weight_squares

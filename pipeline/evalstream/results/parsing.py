@@ -1,26 +1,25 @@
 """Reading results and labels from JSON."""
 
-import gzip
 import sys
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from io import BufferedReader
 from itertools import chain
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import TypeVar
 
 import orjson
 from pydantic import ValidationError
 
 from evalstream.errors import EvalstreamError, UnreadableError
+from evalstream.formats.files import text
+from evalstream.formats.files.records import CHUNK, DAMAGE, unpacked
 from evalstream.model.label import Label
 from evalstream.model.result import Result
 
 T = TypeVar("T")
 
 BLOCK_BYTES, BLOCK_LINES = 16 * 2**20, 30_000
-_PIECE = 2**16
 _LONGEST_LINE = 64 * 2**20
 
 
@@ -28,15 +27,13 @@ def blocks_of(path: Path) -> Iterator[list[bytes]]:
     """A file, its gzip or standard input (`-`), some thousands of lines at a time."""
     with ExitStack() as stack:
         raw = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
-        buffered = (
-            raw if isinstance(raw, BufferedReader) else BufferedReader(cast("BufferedReader", raw))
-        )
-        file = gzip.GzipFile(fileobj=buffered) if buffered.peek(2)[:2] == b"\x1f\x8b" else buffered
         try:
-            pieces = iter(lambda: file.read(_PIECE) + file.readline(_LONGEST_LINE), b"")
+            _, chunks = unpacked(str(path), iter(lambda: raw.read(CHUNK), b""))
+            file = BufferedReader(text.Joined(text.as_utf8(str(path), chunks, None)))
+            pieces = iter(lambda: file.read(CHUNK) + file.readline(_LONGEST_LINE), b"")
             lines = (piece.removesuffix(b"\n").split(b"\n") for piece in pieces)
             yield from in_blocks(chain.from_iterable(lines), len)
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        except DAMAGE as error:
             raise EvalstreamError(f"{path} is damaged: {error}.") from None
 
 

@@ -8,8 +8,9 @@ _UNSPACED = "\u0e01-\u0e4e\u3041-\u30fa\u30fc\u3400-\u9fff"
 """Thai, kana and Han, which have no spaces. A character stands for a word, and only pairs count."""
 # Python's \w leaves out the vowel signs of Indic scripts.
 _LETTER = "\\w\u0300-\u036f\u0900-\u0963\u0966-\u0dff"
-_WORD = re.compile(f"[{_UNSPACED}]|(?:(?![{_UNSPACED}])[{_LETTER}]){{1,40}}")
-_ASCII_WORD = re.compile(r"\w{1,40}", re.ASCII)
+_LONGEST_WORD = 40
+_WORD = re.compile(f"[{_UNSPACED}]|(?:(?![{_UNSPACED}])[{_LETTER}]){{1,{_LONGEST_WORD}}}")
+_ASCII_WORD = re.compile(rf"\w{{1,{_LONGEST_WORD}}}", re.ASCII)
 _IS_UNSPACED = re.compile(f"[{_UNSPACED}]").match
 
 
@@ -31,7 +32,10 @@ def phrase_pattern(phrase: str, dialect: Literal["re", "re2"]) -> str:
     if not words:
         return "(?!)" if dialect == "re" else r"[^\s\S]"
     letter = _LETTER if dialect == "re" else r"\pL\pN\pM_"
-    body = f"[^{letter}]*".join(words)
+    body: str = words[0]
+    for one, other in pairwise(words):
+        may_touch = _IS_UNSPACED(one) or _IS_UNSPACED(other) or len(one) == _LONGEST_WORD
+        body += f"[^{letter}]{'*' if may_touch else '+'}{other}"
     edge = f"[^{letter}]|[{_UNSPACED}]"
     start, end = (
         (f"(?:^|(?<={edge}))", f"(?=$|{edge})")

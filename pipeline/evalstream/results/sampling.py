@@ -106,6 +106,15 @@ def sampled_verdicts(
             yield yardstick, _weigh(store, yardstick, info)
 
 
+def chances_of(store: Snapshot, metric: str) -> dict[int, float]:
+    """By result, the chance that it had of getting a sampled label of the metric."""
+    chances: dict[int, float] = {}
+    for _ in sampled_verdicts(store, {n: store.metrics[n] for n in store.yardsticks(metric)}):
+        for n, chance in store.rows("SELECT n, chance FROM verdicts WHERE chance > 0"):
+            chances[n] = max(chance, chances.get(n, 0))
+    return chances
+
+
 class _Part(NamedTuple):
     """Turns that every sample treats alike."""
 

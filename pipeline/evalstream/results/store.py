@@ -288,14 +288,17 @@ class _Appender:
     def __call__(self, label: Label) -> None:
         try:
             with self._lock, open(self._path, "a+b", opener=_private) as file:
-                is_new = file.tell() == 0
-                file.seek(max(0, file.tell() - 1))
+                end = file.tell()
+                file.seek(0)
+                if 0 in file.read(4):
+                    raise EvalstreamError(f"Can't add a label to {self._path}: save it as UTF-8.")
+                file.seek(max(0, end - 1))
                 # An editor, or a crash, may have left the last line without its end.
                 start = b"" if file.read(1) in (b"", b"\n") else b"\n"
                 file.write(start + encode(label) + b"\n")
                 file.flush()
                 os.fsync(file.fileno())
-            if is_new and os.name == "posix":
+            if not end and os.name == "posix":
                 folder = os.open(self._path.parent, os.O_RDONLY)
                 try:
                     os.fsync(folder)

@@ -56,10 +56,18 @@ Outcome = Literal["passed", "failed", "skipped", "error"]
 Match = Literal["id", "query", "none"]
 """What pairs two answers: their session and turn ids, their question's text, or nothing."""
 Conclusion = Literal[
-    "better", "worse", "higher", "lower", "no_clear_difference", "too_little_data", "failed_calls"
+    "better",
+    "worse",
+    "higher",
+    "lower",
+    "no_clear_difference",
+    "too_little_data",
+    "failed_calls",
+    "unmeasured",
 ]
 """`failed_calls` stands for a `better` or `no_clear_difference` that can't be trusted, because
-the candidate failed to answer many of the questions."""
+the candidate failed to answer many of the questions. `unmeasured` does so where the metric skipped
+or failed on many more of the candidate's answers."""
 
 _Name = Annotated[str, Field(max_length=2000)]
 _Time = Annotated[float, Field(ge=-1e11, le=1e12)]
@@ -134,8 +142,8 @@ class CompareRequest(_Request):
     candidate: _Name | None = None
     """By default each shadow against its production, or else the only two that there are."""
     match: Match | None = None
-    """By default `id`, and `query` if that pairs none. Values of an attribute are left unpaired
-    if that would leave out most of their turns."""
+    """By default `id`, and `query` if that pairs none, or different questions. Values of an
+    attribute are left unpaired if that would leave out most of their turns."""
 
 
 class PairsRequest(_Request):
@@ -532,7 +540,7 @@ class MetricComparison:
     version: str
     higher_is_better: bool | None
     pairs: int
-    """0 in an unpaired comparison. With no `difference`, it was never measured for both."""
+    """0 in an unpaired comparison. With no `difference`, it didn't measure like turns of both."""
     verdict: Conclusion
     baseline_mean: float | None = None
     candidate_mean: float | None = None
@@ -629,7 +637,7 @@ class QueueItem:
     id: str
     ticket: str
     """Pass it to `label`. It tells the store how the turn was picked, and tells a reader nothing
-    of the score. It lasts until the store is deleted."""
+    of the score. The store keeps the latest 20,000."""
 
 
 @dataclass(frozen=True)

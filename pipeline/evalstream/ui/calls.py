@@ -13,6 +13,7 @@ from evalstream.errors import EvalstreamError
 from evalstream.gate.saving import RegressionSet, Saver
 from evalstream.metrics.base import Metric
 from evalstream.model.label import LONGEST_NOTE
+from evalstream.model.result import encode
 from evalstream.model.text import mend
 from evalstream.results import views as asked
 from evalstream.results.views import Views
@@ -134,4 +135,4 @@ def _about(metric: Metric) -> str:
 
 
 def as_json(answer: object) -> bytes:
-    return orjson.dumps(answer, default=lambda model: mend(model.model_dump(mode="json")))
+    return orjson.dumps(answer, default=lambda model: orjson.Fragment(encode(model)))

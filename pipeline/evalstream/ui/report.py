@@ -1,14 +1,16 @@
 """The front end as one file: the answers to its calls, worked out beforehand and within a size."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from itertools import zip_longest
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from evalstream.config.keys import Config
 from evalstream.errors import ConfigError, suggest
 from evalstream.metrics.base import Metric
 from evalstream.model.label import FEEDBACK
+from evalstream.model.text import one_line
 from evalstream.results.views import (
     Answer,
     Answers,
@@ -28,6 +30,8 @@ from evalstream.results.views import (
 from evalstream.ui.calls import as_json, settings
 from evalstream.ui.front_end import whole_page
 
+log = logging.getLogger("evalstream")
+
 MOST_ANSWERS = 1000
 
 _MOST_BYTES = 9_500_000
@@ -39,6 +43,7 @@ _MOST_PAIR_LISTS = 12
 _PAIRS_A_LIST = 10
 _LONGEST_TEXT = 4000
 
+_T = TypeVar("_T")
 _Outcome = Literal["win", "loss", "call_failed"]
 
 
@@ -46,13 +51,16 @@ def report(views: Views, config: Config, metrics: Sequence[Metric], by: Sequence
     catalog = views.catalog()
     names = _breakdowns(views, catalog, by)
     overview = views.overview(OverviewRequest())
-    others = ([name, views.overview(OverviewRequest(by=name))] for name in names)
+    wanted = ((name, views.overview(OverviewRequest(by=name))) for name in names)
+    others = dict(_within(_BYTES_OF_OVERVIEWS, wanted))
+    for name in (name for name in by if name not in others):
+        log.warning("--by %s is left out: the page has no room for it.", one_line(name))
     changes = {name: views.changes(ChangesRequest(metric=name)) for name in _failing(overview)}
     comparisons = views.compare(CompareRequest())
     data: dict[str, Any] = {
         "status": asdict(views.status()) | settings(config, metrics) | {"labels_to": None},
         "catalog": catalog,
-        "overviews": [[None, overview], *_within(_BYTES_OF_OVERVIEWS, others)],
+        "overviews": [[None, overview], *others.items()],
         "changes": list(changes.items()),
         "comparisons": comparisons,
         "pairs": list(_within(_BYTES_OF_PAIRS, _pairs(views, comparisons))),
@@ -152,11 +160,11 @@ def _conversations(views: Views, ids: list[str], room: int) -> object:
     return replace(found, threads=threads, answers=answers)
 
 
-def _within(room: int, parts: Iterator[object]) -> Iterator[object]:
+def _within(room: int, parts: Iterator[_T]) -> Iterator[_T]:
     for part in parts:
-        if (room := room - _size(part)) < 0:
-            return
-        yield part
+        if (size := _size(part)) <= room:
+            room -= size
+            yield part
 
 
 def _size(part: object) -> int:

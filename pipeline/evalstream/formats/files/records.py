@@ -60,18 +60,24 @@ def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
     return head, again()
 
 
+def unpacked(name: str, chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    """The start of a file or of what its gzip holds, and the whole of that."""
+    head, chunks = _peek(chunks)
+    if head.startswith(b"\x1f\x8b"):
+        inner = gzip.GzipFile(fileobj=text.Joined(chunks))
+        head, chunks = _peek(iter(lambda: inner.read1(CHUNK), b""))
+    for magic, kind in _OTHER_KINDS.items():
+        if head.startswith(magic):
+            raise EvalstreamError(f"{name}: the file is {kind}.")
+    return head, chunks
+
+
 def records(
     name: str, chunks: Iterator[bytes], options: ReadOptions, limits: SizeLimits
 ) -> Iterator[Found]:
     """The type of file is told from its start."""
     encoding = options.encoding if isinstance(options, FileOptions) else None
-    head, chunks = _peek(chunks)
-    if head.startswith(b"\x1f\x8b"):
-        unpacked = gzip.GzipFile(fileobj=text.Joined(chunks))
-        head, chunks = _peek(iter(lambda: unpacked.read1(CHUNK), b""))
-    for magic, kind in _OTHER_KINDS.items():
-        if head.startswith(magic):
-            raise EvalstreamError(f"{name}: the file is {kind}.")
+    head, chunks = unpacked(name, chunks)
     if read := _READ_WHOLE.get(head[:4]):
         # A copy serves pipes and gzip too, and its name holds nothing that a library could take
         # for a pattern or an address.

@@ -195,9 +195,15 @@ const winRate = (rate) => [
 
 function figures(comparison, list) {
   const { baseline, candidate, attribute, matched_by: match, metrics, contests } = comparison;
-  const [measured, never] = [
-    metrics.filter((one) => one.difference),
-    metrics.filter((one) => !one.difference),
+  const measured = metrics.filter((one) => one.difference);
+  const blank = metrics.filter((one) => !one.difference);
+  const apart = blank.filter((one) => one.baseline_measured && one.candidate_measured);
+  const never = blank.filter((one) => !apart.includes(one));
+  const isUnmeasured = (one) => [one.verdict, one.failure_verdict].includes("unmeasured");
+  const counts = (one) => [
+    " ",
+    metricName(one, metrics),
+    ` measured ${whole(one.baseline_measured)} of the baseline's answers and ${whole(one.candidate_measured)} of the candidate's.`,
   ];
   const reach = Math.max(
     0.05,
@@ -311,6 +317,18 @@ function figures(comparison, list) {
             `${whole(latency.failures)} of ${plural(latency.calls, "call")} failed.`,
         ),
     ),
+    [...metrics, ...contests].some(isUnmeasured) &&
+      el(
+        "p.note",
+        "Unmeasured: many more of the candidate's answers were skipped or gave an error, as when they are empty. Those may be the bad ones, so no verdict in its favour stands.",
+        metrics.filter(isUnmeasured).map(counts),
+      ),
+    apart.length > 0 &&
+      el(
+        "p.note",
+        "Not compared, since the metric measured different turns on each side:",
+        apart.map(counts),
+      ),
     never.length > 0 &&
       el(
         "p.note",

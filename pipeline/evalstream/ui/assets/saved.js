@@ -3,6 +3,10 @@
 import { saved } from "./app.js";
 
 const AROUND_A_MATCH = 80;
+// Words as results/phrases.py cuts them: in Thai, kana and Han, each character is one.
+const UNSPACED = "[\\u0e01-\\u0e4e\\u3041-\\u30fa\\u30fc\\u3400-\\u9fff]";
+const WORD = new RegExp(`${UNSPACED}|(?:(?!${UNSPACED})[\\p{L}\\p{N}\\p{M}_]){1,40}`, "gu");
+const spaced = (text) => ` ${(text.toLowerCase().match(WORD) ?? []).join(" ")} `;
 
 export function askFile(name, request) {
   const answer = CALLS[name](request);
@@ -95,7 +99,6 @@ function isChosen(answer, request) {
       (score) =>
         score.metric === label.metric && score.outcome === (label.passed ? "failed" : "passed"),
     );
-  const question = ` ${(answer.query ?? "").toLowerCase().replace(/[^\p{L}\p{N}]+/gu, " ")}`;
   const tests = {
     metric: () => scores.length,
     outcome: (wanted) =>
@@ -114,7 +117,8 @@ function isChosen(answer, request) {
       ),
     role: (wanted) => Boolean(answer.shadow_of) === (wanted === "shadow"),
     session_id: (id) => answer.session_id === id,
-    phrases: (phrases) => phrases.every((phrase) => question.includes(phrase.toLowerCase())),
+    phrases: (phrases) =>
+      phrases.every((phrase) => spaced(answer.query ?? "").includes(spaced(phrase))),
   };
   return (
     answer.time >= (since ?? -Infinity) &&
