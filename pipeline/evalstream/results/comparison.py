@@ -300,9 +300,11 @@ class _Comparing:
             FROM chosen GROUP BY series HAVING count(value) > 0"""
         )
         if self._match == "none":
-            values, failures = (pairing.each_side(store.session, of) for of in ("value", "failed"))
+            values, failures = (
+                pairing.each_side(store.transaction, of) for of in ("value", "failed")
+            )
         else:
-            found = pairing.paired(store.session, share_sessions=self._match == "id")
+            found = pairing.paired(store.transaction, share_sessions=self._match == "id")
             one_sided = store.rows(
                 """SELECT series, count(*) FROM (
                     SELECT series FROM chosen WHERE value IS NULL GROUP BY series, question
@@ -382,7 +384,7 @@ class _Comparing:
             """CREATE OR REPLACE TEMP VIEW answers AS
             SELECT * REPLACE (hash(session) AS session), 0 AS failed FROM contests"""
         )
-        found = pairing.paired(store.session, share_sessions=False)
+        found = pairing.paired(store.transaction, share_sessions=False)
         return [of_contests(store.metrics[n], found[n]) for n in sorted(found)], left_out
 
     def pairs(self, request: views.PairsRequest) -> views.Pairs:

@@ -83,7 +83,7 @@ _VIEWS_AT_ONCE = 2
 _PARAMETER = re.compile(r"\$(\w+)")
 
 
-class Session:
+class Transaction:
     """One transaction. Values reach SQL only as parameters: by keyword, or through `bind`."""
 
     def __init__(self, cursor: duckdb.DuckDBPyConnection, deadline: float | None = None) -> None:
@@ -124,7 +124,7 @@ class Database:
         self.revision = 0
 
     @contextmanager
-    def reading(self, seconds: float | None) -> Iterator[Session]:
+    def reading(self, seconds: float | None) -> Iterator[Transaction]:
         """Raises TooSlowError after so many seconds."""
         deadline = None if seconds is None else time.monotonic() + seconds
         slow = TooSlowError(f"There was no answer in {seconds} s. Try a shorter range of time.")
@@ -140,24 +140,24 @@ class Database:
                 stack.callback(timer.join)
                 stack.callback(timer.cancel)
             try:
-                yield Session(cursor, deadline)
+                yield Transaction(cursor, deadline)
             except duckdb.InterruptException:
                 raise slow from None
 
     @contextmanager
-    def looking_up(self) -> Iterator[Session]:
+    def looking_up(self) -> Iterator[Transaction]:
         """For a query of a few rows, which must not wait behind the views."""
         with self._transaction() as cursor:
-            yield Session(cursor)
+            yield Transaction(cursor)
 
     @contextmanager
-    def writing(self, *, seen: bool = True) -> Iterator[Session]:
+    def writing(self, *, seen: bool = True) -> Iterator[Transaction]:
         """All of it is kept, or none. Without `seen`, it changes no view."""
         with self._writer, self._transaction() as cursor:
-            session = Session(cursor)
-            yield session
+            transaction = Transaction(cursor)
+            yield transaction
             if seen:
-                session.rows("UPDATE evalstream_store SET revision = revision + 1")
+                transaction.rows("UPDATE evalstream_store SET revision = revision + 1")
             cursor.commit()
             self.revision += seen
 

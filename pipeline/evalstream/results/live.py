@@ -20,7 +20,7 @@ from evalstream.model.label import LABELS_TOPIC, Label, label_key
 from evalstream.model.result import encode
 from evalstream.model.text import one_line
 from evalstream.results import loading
-from evalstream.results.database import Session, lasting_database
+from evalstream.results.database import Transaction, lasting_database
 from evalstream.results.parsing import BLOCK_BYTES, BLOCK_LINES, in_blocks, parse_label
 from evalstream.results.store import Block, LabelSink, Progress, Store
 
@@ -105,7 +105,7 @@ class _Feed:
         self._saved: dict[TopicPartition, int] = {}
         self._ends: dict[TopicPartition, int] = {}
 
-    def add(self, session: Session, records: list[KafkaRecord]) -> loading.Added:
+    def add(self, transaction: Transaction, records: list[KafkaRecord]) -> loading.Added:
         raise NotImplementedError
 
     def starts(
@@ -168,17 +168,17 @@ class _Feed:
         self._note_lag()
 
     def _positions(self) -> list[tuple[str, int, int]]:
-        with self._store.database.looking_up() as session:
-            return session.rows(
+        with self._store.database.looking_up() as transaction:
+            return transaction.rows(
                 "SELECT topic, partition, next FROM positions WHERE feed = $feed", feed=self.name
             )
 
     def _start_afresh(self) -> None:
         log.warning("The store holds another topic than today's %r, and drops it.", self._topic)
         self._saved = {}
-        with self._store.database.writing() as session:
-            loading.clear(session, labels=self.name == "labels")
-            self._save(session, {})
+        with self._store.database.writing() as transaction:
+            loading.clear(transaction, labels=self.name == "labels")
+            self._save(transaction, {})
 
     def _went_back(self) -> bool:
         """Before Kafka 2.8 topics have no ids, and only this shows that one was made again."""
@@ -194,9 +194,9 @@ class _Feed:
             if self._stop.is_set():
                 return
         if reader.positions != self._saved or records:
-            with self._store.database.writing(seen=bool(records)) as session:
-                added = self.add(session, records) if records else loading.Added()
-                self._save(session, reader.positions)
+            with self._store.database.writing(seen=bool(records)) as transaction:
+                added = self.add(transaction, records) if records else loading.Added()
+                self._save(transaction, reader.positions)
             self._saved = dict(reader.positions)
             self._progress.records += added.records
             for number, error in added.unreadable:
@@ -206,9 +206,9 @@ class _Feed:
             self._store.wrote(size)
         self.tidy(size)
 
-    def _save(self, session: Session, positions: dict[TopicPartition, int]) -> None:
-        session.rows("DELETE FROM positions WHERE feed = $feed", feed=self.name)
-        session.rows(
+    def _save(self, transaction: Transaction, positions: dict[TopicPartition, int]) -> None:
+        transaction.rows("DELETE FROM positions WHERE feed = $feed", feed=self.name)
+        transaction.rows(
             """INSERT INTO positions
             SELECT $feed, $topic, unnest($numbers::INT[]), unnest($at::BIGINT[])""",
             feed=self.name,
@@ -250,18 +250,18 @@ class _Results(_Feed):
     ) -> dict[TopicPartition, int]:
         return cluster.offsets_at(ends, time.time() - self._keep_seconds)
 
-    def add(self, session: Session, records: list[KafkaRecord]) -> loading.Added:
-        first = loading.next_number(session)
-        added = loading.add_results(session, _values(records))
-        loading.merge_repeats(session, first)
+    def add(self, transaction: Transaction, records: list[KafkaRecord]) -> loading.Added:
+        first = loading.next_number(transaction)
+        added = loading.add_results(transaction, _values(records))
+        loading.merge_repeats(transaction, first)
         return added
 
     def tidy(self, written: int) -> None:
         self._since_tidied += written
         is_due = time.monotonic() - self._tidied >= _TIDY_SECONDS
         if is_due or self._since_tidied > self._max_bytes / 50:
-            with self._store.database.writing() as session:
-                loading.expire(session, time.time() - self._keep_seconds, self._max_bytes)
+            with self._store.database.writing() as transaction:
+                loading.expire(transaction, time.time() - self._keep_seconds, self._max_bytes)
             self._store.database.checkpoint()
             self._tidied, self._since_tidied = time.monotonic(), 0
 
@@ -274,10 +274,10 @@ class _Labels(_Feed):
         self._progress.behind[self.name] = 0
         self._set_trouble(None)
 
-    def add(self, session: Session, records: list[KafkaRecord]) -> loading.Added:
+    def add(self, transaction: Transaction, records: list[KafkaRecord]) -> loading.Added:
         # A record with no value is how someone has Kafka forget the earlier ones with its key.
         forgotten = {each.key: n for n, each in enumerate(records) if each.value is None}
-        loading.remove_labels(session, [(key or b"").decode("latin-1") for key in forgotten])
+        loading.remove_labels(transaction, [(key or b"").decode("latin-1") for key in forgotten])
         added, labels = loading.Added(), []
         for number, record in enumerate(records):
             if record.value is None or (record.key and number < forgotten.get(record.key, 0)):
@@ -286,7 +286,7 @@ class _Labels(_Feed):
                 labels.append(parse_label(record.value))
             except UnreadableError as error:
                 added.unreadable.append((number, error.with_traceback(None)))
-        loading.add_labels(session, labels)
+        loading.add_labels(transaction, labels)
         return added
 
     def _set_trouble(self, trouble: str | None) -> None:

@@ -13,7 +13,7 @@ from evalstream.model.evidence import TEXTS
 from evalstream.model.label import FEEDBACK, Label, label_key
 from evalstream.model.result import ClosedBy, Kind, Result, encode
 from evalstream.model.text import mend
-from evalstream.results.database import Session
+from evalstream.results.database import Transaction
 from evalstream.results.parsing import looks_like_a_label, parse, parse_label
 
 _PICK = "STRUCT(metric TEXT, version TEXT, flagged BOOLEAN, chance DOUBLE)"
@@ -258,7 +258,7 @@ class Choice:
 
 
 def add_results(
-    session: Session,
+    transaction: Transaction,
     lines: Sequence[bytes],
     choice: Choice | None = None,
     *,
@@ -267,11 +267,11 @@ def add_results(
     """Add results, and any labels among them. Call `merge_repeats` before any view.
 
     Without `searchable`, a search finds only questions, and there is less to write."""
-    added, first = Added(), _take_numbers(session, len(lines))
+    added, first = Added(), _take_numbers(transaction, len(lines))
     modest = [line if len(line) <= _LONGEST_RECORD else b"" for line in lines]
-    session.keep("block", _BLOCK, lines=modest, first=first, searchable=searchable)
-    session.keep("block_scores", _SCORES)
-    if others := _not_plain(session):
+    transaction.keep("block", _BLOCK, lines=modest, first=first, searchable=searchable)
+    transaction.keep("block_scores", _SCORES)
+    if others := _not_plain(transaction):
         plain, labels = [b""] * len(lines), []
         for number in (n - first for n in others):
             line = lines[number].removeprefix(b"\xef\xbb\xbf")
@@ -282,34 +282,34 @@ def add_results(
                     plain[number] = _plainly(parse(line))
             except UnreadableError as error:
                 added.unreadable.append((number, error.with_traceback(None)))
-        add_labels(session, labels)
-        _drop(session, others)
+        add_labels(transaction, labels)
+        _drop(transaction, others)
         if any(plain):
             again = f"INSERT INTO block FROM ({_BLOCK}) WHERE json != ''"
-            session.rows(again, lines=plain, first=first, searchable=searchable)
-            session.keep("block_scores", _SCORES)
+            transaction.rows(again, lines=plain, first=first, searchable=searchable)
+            transaction.keep("block_scores", _SCORES)
     if choice:
-        _drop(session, _unwanted(session, choice))
-    (added.records,) = session.row("SELECT count(*) FROM block")
+        _drop(transaction, _unwanted(transaction, choice))
+    (added.records,) = transaction.row("SELECT count(*) FROM block")
     for statement in _INSERTS if added.records else ():
-        session.rows(statement)
+        transaction.rows(statement)
     return added
 
 
-def merge_repeats(session: Session, first: int = 0) -> None:
+def merge_repeats(transaction: Transaction, first: int = 0) -> None:
     """Merge the ids that have a record from number `first` on."""
-    session.keep("repeated", _REPEATED, first=first)
-    if session.row("SELECT count(*) FROM repeated")[0]:
-        session.keep("winning", _WINNING_SCORES)
+    transaction.keep("repeated", _REPEATED, first=first)
+    if transaction.row("SELECT count(*) FROM repeated")[0]:
+        transaction.keep("winning", _WINNING_SCORES)
         for statement in _MERGE:
-            session.rows(statement)
+            transaction.rows(statement)
 
 
-def next_number(session: Session) -> int:
-    return int(session.row("SELECT next FROM evalstream_store")[0])
+def next_number(transaction: Transaction) -> int:
+    return int(transaction.row("SELECT next FROM evalstream_store")[0])
 
 
-def add_labels(session: Session, labels: Sequence[Label]) -> None:
+def add_labels(transaction: Transaction, labels: Sequence[Label]) -> None:
     if not labels:
         return
     rows = [
@@ -318,19 +318,19 @@ def add_labels(session: Session, labels: Sequence[Label]) -> None:
         | {"sample": label.sample and label.sample.model_dump_json()}
         for number, label in enumerate(labels)
     ]
-    first = _take_numbers(session, len(labels))
-    session.rows(_NEW_LABELS, labels=orjson.dumps(mend(rows)).decode(), first=first)
-    session.rows(_REPLACED_LABELS, first=first)
+    first = _take_numbers(transaction, len(labels))
+    transaction.rows(_NEW_LABELS, labels=orjson.dumps(mend(rows)).decode(), first=first)
+    transaction.rows(_REPLACED_LABELS, first=first)
 
 
-def remove_labels(session: Session, keys: list[str]) -> None:
+def remove_labels(transaction: Transaction, keys: list[str]) -> None:
     if keys:
-        session.rows("DELETE FROM labels WHERE key IN (SELECT unnest($keys))", keys=keys)
+        transaction.rows("DELETE FROM labels WHERE key IN (SELECT unnest($keys))", keys=keys)
 
 
-def expire(session: Session, before: float, most_bytes: int) -> None:
+def expire(transaction: Transaction, before: float, most_bytes: int) -> None:
     """Drop the results that were scored before a time, and then the oldest that don't fit."""
-    (last_gone,) = session.row(
+    (last_gone,) = transaction.row(
         """SELECT coalesce(max(last), -1) FROM (
             SELECT max(n) AS last, sum(sum(size + $extra)) OVER (ORDER BY n // 64 DESC) AS newer
             FROM records GROUP BY n // 64)
@@ -338,19 +338,19 @@ def expire(session: Session, before: float, most_bytes: int) -> None:
         extra=_BYTES_A_RECORD,
         room=max(most_bytes / 2, most_bytes * (1 - _LABELS_SHARE) - _SLACK_BYTES),
     )
-    session.keep(
+    transaction.keep(
         "gone",
         "SELECT n, key FROM results WHERE scored < $before OR n <= $last",
         before=before,
         last=last_gone,
     )
-    if session.row("SELECT count(*) FROM gone")[0]:
+    if transaction.row("SELECT count(*) FROM gone")[0]:
         for table in ("results", "scores", "attributes"):
-            session.rows(f"DELETE FROM {table} WHERE n IN (SELECT n FROM gone)")
-        session.rows("DELETE FROM records WHERE key IN (SELECT key FROM gone)")
-        session.rows("DELETE FROM picks WHERE origin NOT IN (SELECT n FROM records)")
-        session.rows("DELETE FROM sides WHERE side NOT IN (SELECT DISTINCT side FROM results)")
-        session.rows(
+            transaction.rows(f"DELETE FROM {table} WHERE n IN (SELECT n FROM gone)")
+        transaction.rows("DELETE FROM records WHERE key IN (SELECT key FROM gone)")
+        transaction.rows("DELETE FROM picks WHERE origin NOT IN (SELECT n FROM records)")
+        transaction.rows("DELETE FROM sides WHERE side NOT IN (SELECT DISTINCT side FROM results)")
+        transaction.rows(
             "DELETE FROM yardsticks WHERE yardstick NOT IN (SELECT DISTINCT yardstick FROM scores)"
         )
     # A label outlasts the span as long as its result does. Thumbs give way to people's labels.
@@ -359,7 +359,7 @@ def expire(session: Session, before: float, most_bytes: int) -> None:
         WHERE given < $before"""
         for ours, theirs in (("result", "key"), ("turn", "turn"), ("trace", "trace"), ("qa", "qa"))
     )
-    session.rows(
+    transaction.rows(
         f"""DELETE FROM labels WHERE number IN (
             SELECT number FROM labels QUALIFY
                 sum(size) OVER (ORDER BY metric = $feedback, number DESC) > $room
@@ -370,11 +370,11 @@ def expire(session: Session, before: float, most_bytes: int) -> None:
     )
 
 
-def clear(session: Session, *, labels: bool) -> None:
+def clear(transaction: Transaction, *, labels: bool) -> None:
     """Drop every label, or else every result."""
     of_results = ("records", "results", "scores", "attributes", "picks", "yardsticks", "sides")
     for table in ("labels",) if labels else of_results:
-        session.rows(f"DELETE FROM {table}")
+        transaction.rows(f"DELETE FROM {table}")
 
 
 def _plainly(result: Result) -> bytes:
@@ -387,9 +387,9 @@ def _plainly(result: Result) -> bytes:
     return line
 
 
-def _not_plain(session: Session) -> list[int]:
+def _not_plain(transaction: Transaction) -> list[int]:
     """Lines come in a few layouts, so one of each speaks for the rest."""
-    layouts = session.rows(
+    layouts = transaction.rows(
         f"""SELECT layout, TRY(json_type(json, {_PATHS})) FROM block
         WHERE n IN (SELECT min(n) FROM block WHERE plain GROUP BY layout)"""
     )
@@ -398,7 +398,7 @@ def _not_plain(session: Session) -> list[int]:
         for layout, types in layouts
         if _IS_LAID_OUT("".join(_LETTERS.get(each or "", "?") for each in types))
     ]
-    rows = session.rows(
+    rows = transaction.rows(
         """SELECT n FROM block WHERE NOT plain OR NOT list_contains($usual::UBIGINT[], layout)
         UNION SELECT n FROM block_scores WHERE NOT plain ORDER BY n""",
         usual=usual,
@@ -406,23 +406,25 @@ def _not_plain(session: Session) -> list[int]:
     return [n for (n,) in rows]
 
 
-def _unwanted(session: Session, choice: Choice) -> list[int]:
+def _unwanted(transaction: Transaction, choice: Choice) -> list[int]:
     unwanted = []
     if choice.since is not None or choice.until is not None:
         outside = "SELECT n FROM block WHERE time < $since OR time >= $until"
-        unwanted += [n for (n,) in session.rows(outside, since=choice.since, until=choice.until)]
+        unwanted += [
+            n for (n,) in transaction.rows(outside, since=choice.since, until=choice.until)
+        ]
     if matches := choice.matches:
-        rows = session.rows("SELECT n, json(json) FROM block")
+        rows = transaction.rows("SELECT n, json(json) FROM block")
         unwanted += [n for n, line in rows if not matches(json.loads(line))]
     return unwanted
 
 
-def _drop(session: Session, numbers: list[int]) -> None:
+def _drop(transaction: Transaction, numbers: list[int]) -> None:
     for table in ("block", "block_scores") if numbers else ():
-        session.rows(f"DELETE FROM {table} WHERE n IN {session.among(numbers)}")
+        transaction.rows(f"DELETE FROM {table} WHERE n IN {transaction.among(numbers)}")
 
 
-def _take_numbers(session: Session, count: int) -> int:
-    first = next_number(session)
-    session.rows("UPDATE evalstream_store SET next = $next", next=first + count)
+def _take_numbers(transaction: Transaction, count: int) -> int:
+    first = next_number(transaction)
+    transaction.rows("UPDATE evalstream_store SET next = $next", next=first + count)
     return first

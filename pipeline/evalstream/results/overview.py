@@ -5,13 +5,12 @@ from collections import Counter, defaultdict
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from evalstream.metrics.catalog import METRICS
 from evalstream.model.audit import LOST
 from evalstream.model.label import FEEDBACK
 from evalstream.results import views
 from evalstream.results.correction import Audits, SampledLabels
 from evalstream.results.sampling import sampled_verdicts
-from evalstream.results.snapshot import Snapshot, info_of
+from evalstream.results.snapshot import Snapshot, built_in, info_of
 from evalstream.results.views import BINS, MOST_ASSISTANTS, MOST_METRICS, MOST_VALUES
 
 _MOST_STEPS = 60
@@ -405,13 +404,13 @@ class _Summing:
 
     def _group(self, place: int, infos: dict[int, views.MetricInfo]) -> views.Group:
         counts, steps = self._counts[place], range(self._timeline.steps)
-        configured = {metric.name: metric.judged for metric in self._store.configured}
+        configured = {metric.name: metric for metric in self._store.configured}
         own, judged = [], 0
         for yardstick, info in infos.items():
             # A tournament belongs to no one assistant.
             is_apart = info.kind == "best_of" and place != _TOTAL
             own.append((_Cell() if is_apart else self._cells[yardstick, place]).view(steps))
-            if configured.get(info.metric, ".judged." in METRICS.get(info.metric, "")):
+            if (metric := configured.get(info.metric) or built_in(info.metric)) and metric.judged:
                 errors = (each.count for each in own[-1].unmeasured if each.status == "error")
                 judged += own[-1].measured + sum(errors)
         paid = ("input_tokens", "output_tokens", "with_tokens", "calls")

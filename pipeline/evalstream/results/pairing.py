@@ -7,7 +7,7 @@ It all starts from the table `answers`, whose columns are `series`, `question`, 
 from collections import defaultdict
 from typing import NamedTuple
 
-from evalstream.results.database import Session
+from evalstream.results.database import Transaction
 from evalstream.results.paired import SUMS, Clusters, Crossed, Differences, Sessions
 
 # If a side was asked a question again, its answers are averaged.
@@ -48,13 +48,13 @@ class Paired(NamedTuple):
     failures: Differences
 
 
-def paired(session: Session, *, share_sessions: bool) -> dict[int, Paired]:
+def paired(transaction: Transaction, *, share_sessions: bool) -> dict[int, Paired]:
     """By series. With `share_sessions`, the two sides answered each question in one session."""
-    session.keep("questions", _QUESTIONS)
-    values, failures = (_differences(session, of, share_sessions) for of in ("value", "failed"))
+    transaction.keep("questions", _QUESTIONS)
+    values, failures = (_differences(transaction, of, share_sessions) for of in ("value", "failed"))
     return {
         series: Paired(pairs, mean, rate, up, down, values[series], failures[series])
-        for series, pairs, mean, rate, up, down in session.rows(
+        for series, pairs, mean, rate, up, down in transaction.rows(
             """SELECT series, count(*), avg(old_value), avg(old_failed),
                 count(*) FILTER (new_value - old_value > 1e-9),
                 count(*) FILTER (new_value - old_value < -1e-9)
@@ -63,18 +63,18 @@ def paired(session: Session, *, share_sessions: bool) -> dict[int, Paired]:
     }
 
 
-def each_side(session: Session, of: str) -> dict[tuple[int, int], Clusters]:
+def each_side(transaction: Transaction, of: str) -> dict[tuple[int, int], Clusters]:
     """The sessions of `value` or of `failed`, by series and arm, with no regard to questions."""
-    return _clusters(session, f"SELECT *, {of} AS total, 1 AS weight FROM answers", "session")
+    return _clusters(transaction, f"SELECT *, {of} AS total, 1 AS weight FROM answers", "session")
 
 
-def _differences(session: Session, of: str, share_sessions: bool) -> dict[int, Differences]:
+def _differences(transaction: Transaction, of: str, share_sessions: bool) -> dict[int, Differences]:
     rows = f"SELECT *, 0 AS arm, new_{of} - old_{of} AS total, 1 AS weight FROM questions"
-    clusters = _clusters(session, rows, "session" if share_sessions else None)
+    clusters = _clusters(transaction, rows, "session" if share_sessions else None)
     if share_sessions:
         return {series: Differences(sums) for (series, _), sums in clusters.items()}
-    session.keep("parts", _PARTS.format(of=of))
-    whole, parts = (_clusters(session, "FROM parts", by) for by in ("session", None))
+    transaction.keep("parts", _PARTS.format(of=of))
+    whole, parts = (_clusters(transaction, "FROM parts", by) for by in ("session", None))
     arms: dict[int, dict[int, Sessions]] = defaultdict(dict)
     for series, arm in whole:
         arms[series][arm] = Sessions(whole[series, arm], parts[series, arm])
@@ -84,12 +84,14 @@ def _differences(session: Session, of: str, share_sessions: bool) -> dict[int, D
     }
 
 
-def _clusters(session: Session, rows: str, by: str | None) -> dict[tuple[int, int], Clusters]:
+def _clusters(
+    transaction: Transaction, rows: str, by: str | None
+) -> dict[tuple[int, int], Clusters]:
     """With no `by`, each row is a cluster."""
     rows = f"SELECT *, abs(total / weight) AS largest FROM ({rows})"
     if by:
         rows = f"""SELECT series, arm, sum(total) AS total, sum(weight)::DOUBLE AS weight,
                 max(largest) AS largest
             FROM ({rows}) GROUP BY series, arm, {by}"""
-    found = session.rows(f"SELECT series, arm, {SUMS} FROM ({rows}) GROUP BY series, arm")
+    found = transaction.rows(f"SELECT series, arm, {SUMS} FROM ({rows}) GROUP BY series, arm")
     return {(series, arm): Clusters(*sums) for series, arm, *sums in found}

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from evalstream.metrics.base import Metric
 from evalstream.metrics.catalog import METRICS
-from evalstream.results.database import Session
+from evalstream.results.database import Transaction
 from evalstream.results.merging import Merged, merge
 from evalstream.results.views import MetricInfo, Scope
 
@@ -69,10 +69,12 @@ class Contents:
 class Snapshot:
     """The store as one view sees it."""
 
-    def __init__(self, session: Session, contents: Contents, configured: Sequence[Metric]) -> None:
-        self.session, self.configured = session, configured
-        self.rows, self.row, self.keep = session.rows, session.row, session.keep
-        self.bind, self.among = session.bind, session.among
+    def __init__(
+        self, transaction: Transaction, contents: Contents, configured: Sequence[Metric]
+    ) -> None:
+        self.transaction, self.configured = transaction, configured
+        self.rows, self.row, self.keep = transaction.rows, transaction.row, transaction.keep
+        self.bind, self.among = transaction.bind, transaction.among
         self.metrics, self.auditors = contents.metrics, contents.auditors
         self.sides, self.results = contents.sides, contents.results
         self._has_joined = False
@@ -154,8 +156,8 @@ class Snapshot:
         return found
 
 
-def contents_of(session: Session, configured: Sequence[Metric]) -> Contents:
-    rows = session.rows(
+def contents_of(transaction: Transaction, configured: Sequence[Metric]) -> Contents:
+    rows = transaction.rows(
         """WITH seen AS (
             SELECT yardstick, outcome, count(*) AS count, min(value) AS low, max(value) AS high
             FROM scores GROUP BY ALL)
@@ -169,7 +171,7 @@ def contents_of(session: Session, configured: Sequence[Metric]) -> Contents:
     )
     auditors: dict[int, list[int]] = defaultdict(list)
     auditing = set()
-    for audited, auditor, name in session.rows(
+    for audited, auditor, name in transaction.rows(
         """SELECT audited.yardstick, every.yardstick, every.metric
         FROM (SELECT DISTINCT auditor, metric, version FROM picks) p
         JOIN yardsticks own ON own.yardstick = auditor
@@ -182,7 +184,7 @@ def contents_of(session: Session, configured: Sequence[Metric]) -> Contents:
         auditors[audited].append(auditor)
         auditing.add(name)
     known = {metric.name: metric for metric in configured}
-    sides = session.rows(
+    sides = transaction.rows(
         """SELECT side, assistant_id, shadow_of, count FROM (
             SELECT side, count(*) AS count FROM results GROUP BY side ORDER BY 2 DESC, 1 LIMIT $most
         ) JOIN sides USING (side) ORDER BY side""",
@@ -213,7 +215,7 @@ def _info(row: Sequence[Any], known: Mapping[str, Metric], auditing: set[str]) -
     elif metric is not None:
         higher = metric.higher_is_better
     else:
-        higher = _built_in_direction(name)
+        higher = found.higher_is_better if (found := built_in(name)) else None
     nearest_pass = nearest_failure = None
     if higher is not None:
         nearest_pass = passes[not higher] if passes else None
@@ -224,8 +226,10 @@ def _info(row: Sequence[Any], known: Mapping[str, Metric], auditing: set[str]) -
     )
 
 
-def _built_in_direction(name: str) -> bool | None:
+def built_in(name: str) -> type[Metric] | None:
+    """What a metric's name suggests, where no config says what it is."""
     if name not in METRICS:
         return None
     module, _, kind = METRICS[name].partition(":")
-    return bool(getattr(import_module(module), kind).higher_is_better)
+    found: type[Metric] = getattr(import_module(module), kind)
+    return found

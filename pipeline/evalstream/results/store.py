@@ -78,11 +78,11 @@ class Store(views.Views):
 
     @contextmanager
     def snapshot(self) -> Iterator[Snapshot]:
-        with self.database.reading(self.deadline) as session:
-            (revision,) = session.row("SELECT revision FROM evalstream_store")
+        with self.database.reading(self.deadline) as transaction:
+            (revision,) = transaction.row("SELECT revision FROM evalstream_store")
             if (known := self._contents) is None or known[0] != revision:
-                known = self._contents = revision, contents_of(session, self._metrics)
-            yield Snapshot(session, known[1], self._metrics)
+                known = self._contents = revision, contents_of(transaction, self._metrics)
+            yield Snapshot(transaction, known[1], self._metrics)
 
     def status(self) -> views.StoreStatus:
         progress = self.progress
@@ -161,15 +161,15 @@ class Store(views.Views):
             numbers = store.numbers_of([thread.id for thread in shown.threads])
         items = [views.QueueItem(each.id, secrets.token_urlsafe(16)) for each in shown.threads]
         rows = [[i.ticket, i.id, samples[numbers[i.id]].model_dump_json()] for i in items]
-        with self.database.writing(seen=False) as session:
-            session.rows(
+        with self.database.writing(seen=False) as transaction:
+            transaction.rows(
                 """INSERT INTO tickets SELECT row[1], $now, row[2], $metric, row[3]
                 FROM (SELECT unnest(from_json($rows, '[["TEXT"]]')) AS row)""",
                 now=time.time(),
                 metric=request.metric,
                 rows=orjson.dumps(rows).decode(),
             )
-            session.rows(
+            transaction.rows(
                 "DELETE FROM tickets WHERE drawn < (SELECT min(drawn) FROM ("
                 " SELECT drawn FROM tickets ORDER BY drawn DESC LIMIT $most))",
                 most=_MOST_TICKETS,
@@ -206,17 +206,17 @@ class Store(views.Views):
             sample=self._sample(result_id, metric, ticket),
         )
         self._sink.write(label)
-        with self.database.writing() as session:
-            loading.add_labels(session, [label])
+        with self.database.writing() as transaction:
+            loading.add_labels(transaction, [label])
         return label
 
     def _sample(self, result_id: str, metric: str, ticket: str | None) -> Sample | None:
-        with self.database.looking_up() as session:
+        with self.database.looking_up() as transaction:
             if ticket is None:
-                if session.rows("FROM results WHERE key = hash($id) LIMIT 1", id=result_id):
+                if transaction.rows("FROM results WHERE key = hash($id) LIMIT 1", id=result_id):
                     return None
                 raise ConfigError("The store has no such answer, or not any more.")
-            found = session.rows(
+            found = transaction.rows(
                 """SELECT sample FROM tickets
                 WHERE ticket = $ticket AND result_id = $id AND metric = $metric""",
                 ticket=ticket,
@@ -267,15 +267,17 @@ def stored(
         store = Store(database, progress, sink, metrics)
         store.deadline = DEADLINE if served else None
         for block in blocks:
-            with database.writing() as session:
-                added = loading.add_results(session, block.lines, block.choice, searchable=served)
+            with database.writing() as transaction:
+                added = loading.add_results(
+                    transaction, block.lines, block.choice, searchable=served
+                )
             store.wrote(sum(map(len, block.lines)))
             progress.records += added.records
             for number, error in added.unreadable:
                 progress.unreadable += 1
                 complain(block.place(number), error)
-        with database.writing() as session:
-            loading.merge_repeats(session)
+        with database.writing() as transaction:
+            loading.merge_repeats(transaction)
         yield store
 
 
