@@ -7,6 +7,7 @@ import pytest
 
 from evalstream.kafka.client.cluster import Cluster
 from tests.support.deployment import Deployment
+from tests.support.made_up_results import run
 from tests.support.servers import AssistantServer, JudgeServer, Reply
 from tests.support.topics import create_topic, kafka_config, produce
 
@@ -127,3 +128,13 @@ def test_a_sample_notices_event_times_far_from_the_records(site, apache_kafka):
     assert "2 of 4 event times are about 5:0" in early
     assert "2 would be stale" in early
     assert re.search("1 of 4 event times are about [12]:.* after", late)
+
+
+def test_a_topic_of_turns_is_listed_once(tmp_path, apache_kafka):
+    config = tmp_path / "traces.yaml"
+    kafka = {"bootstrap_servers": kafka_config(apache_kafka).bootstrap_servers, "group_id": "once"}
+    inputs = [{"topic": "once", "format": "trace"}]
+    config.write_text(json.dumps({"kafka": kafka, "inputs": inputs, "http": {"port": 0}}))
+    lines = run("check", "-c", config).stdout.splitlines()
+    (line,) = [line for line in lines if " once-once-turns:" in line]
+    assert line.startswith("ok    Turns ")

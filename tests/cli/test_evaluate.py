@@ -134,3 +134,8 @@ def test_fields_are_suggested_once_and_work(tmp_path, key):
     [flags] = [line.split()[2:] for line in shown.splitlines() if line.startswith("Try this")]
     again = evalstream("evaluate", path, "--out", "-", *flags)
     assert (again.returncode, read_lines(again.stdout)[0]["assistant"]) == (0, "In Leeds.")
+
+
+def test_with_nothing_scored_there_is_no_table(tmp_path):
+    done = evalstream("evaluate", write_lines(tmp_path / "bad.jsonl", ["{"]), cwd=tmp_path)
+    assert done.stdout == "Scored 0 turns.\n"

@@ -3,8 +3,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from evalstream.cli.destination import destination
 from evalstream.cli.output import result_writer
+from evalstream.cli.output_file import output_file
 from evalstream.errors import ConfigError
 from evalstream.model.result import FileSource, Result, Score
 
@@ -25,7 +25,7 @@ def result(text="a"):
 
 def as_table(folder, written):
     path = folder / "out.CSV"
-    with destination(str(path)) as out:
+    with output_file(str(path)) as out:
         result_writer(out, ["tone", "pii", "absent"])(written)
     with path.open(encoding="utf-8-sig", newline="") as file:
         [row] = csv.DictReader(file)
@@ -34,7 +34,7 @@ def as_table(folder, written):
 
 def test_json_lines_go_to_a_file_or_standard_output(tmp_path, capfd):
     for path in (str(tmp_path / "out.jsonl"), "-"):
-        with destination(path) as out:
+        with output_file(path) as out:
             result_writer(out, ["tone"])(result())
     line = (tmp_path / "out.jsonl").read_text()
     assert capfd.readouterr().out == line
@@ -62,5 +62,5 @@ def test_any_text_can_be_written(tmp_path):
 
 
 def test_an_unwritable_path_is_named(tmp_path):
-    with pytest.raises(ConfigError, match="absent"), destination(f"{tmp_path}/absent/x"):
+    with pytest.raises(ConfigError, match="absent"), output_file(f"{tmp_path}/absent/x"):
         pass

@@ -193,3 +193,19 @@ def test_metrics_share_a_judge_unless_they_name_their_own(load):
     context, relevance, toxicity = assemble(load(text)).metrics
     assert context.judge is relevance.judge
     assert (context.judge.name, toxicity.judge.name) == ("small", "large")
+
+
+def test_each_pattern_has_its_own_rule(load):
+    for text, rule in {
+        "ui: {user_header: X_User}": "a header's name",
+        "exports: {a: {type: langfuse, environment: Production}}": "an environment's name",
+        "exports: {a: {type: topic, topic: a b}}": "a topic's name",
+    }.items():
+        with pytest.raises(ConfigError, match=rule):
+            load(text)
+
+
+def test_an_exports_header_from_the_environment_has_dashes(load):
+    text = "exports: {my_own: {type: otlp, endpoint: 'http://127.0.0.1:1'}}"
+    config = load(text, EVALSTREAM_EXPORTS__MY_OWN__HEADERS__X_API_KEY="k")
+    assert list(config.exports["my_own"].headers) == ["x-api-key"]

@@ -45,21 +45,43 @@ def test_each_score_is_one_merged_row_with_no_text_unless_asked(tmp_path):
 
 
 def test_text_in_a_csv_file_stays_text(tmp_path):
-    texts = ["=1+1", " +1", "-2", "@SUM(A1)", "\tx", 'A "b",\nc = é', "1-1"]
+    texts = [
+        "=1+1",
+        " +1",
+        "-2",
+        "@SUM(A1)",
+        "\tx",
+        "\xa0=2+2",
+        "hi;=1+1;x",
+        'A "b",\nc = é',
+        "1-1",
+    ]
     results = [traced(n, query=text, who=text) for n, text in enumerate(texts, 1)]
     out = tmp_path / "scores.CSV"
     assert run("export", write(tmp_path, results), "--out", out, "--include", "text").exit_code == 0
     with out.open(newline="", encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
     assert list(rows[0]) == COLUMNS.split()
-    safe = [f"'{text}" for text in texts[:5]] + texts[5:]
+    safe = [f"'{text}" for text in texts[:6]] + texts[6:]
     assert [row["query"] for row in rows] == [row["assistant_id"] for row in rows] == safe
     assert (rows[0]["event_time"], rows[0]["value"]) == ("2027-01-04T10:00:00.000000Z", "0.75")
+    assert ',"hi;=1+1;x",' in out.read_text(encoding="utf-8")
+
+
+def test_a_file_that_is_replaced_keeps_its_mode_and_its_link(tmp_path):
+    private, link = tmp_path / "private.csv", tmp_path / "link.csv"
+    private.write_text("old")
+    private.chmod(0o600)
+    link.symlink_to(private)
+    assert run("export", write(tmp_path, [traced(1)]), "--out", link).exit_code == 0
+    assert link.is_symlink() and "result_id" in private.read_text()
+    assert private.stat().st_mode & 0o777 == 0o600
+    assert run("export", private, "--out", link).exit_code == 2
 
 
 def test_results_with_no_scores_still_give_the_columns(tmp_path):
     run("export", write(tmp_path, [traced(1, scores={})]), "--out", tmp_path / "none.csv")
-    assert (tmp_path / "none.csv").read_text().strip().split(",") == COLUMNS.split()
+    assert list(csv.reader((tmp_path / "none.csv").read_text().splitlines())) == [COLUMNS.split()]
 
 
 @pytest.mark.parametrize(

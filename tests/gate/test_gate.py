@@ -235,3 +235,10 @@ def test_users_text_stays_text_everywhere(tmp_path, assistant):
     assert "##vso[" not in done.output
     assert not any(line.lstrip().startswith("::") for line in done.output.splitlines())
     assert "ann.lee" not in json.dumps([done.output, summary, Path("gate.xml").read_text()])
+
+
+@pytest.mark.parametrize("place", ["both", "-"])
+def test_two_outputs_may_not_share_a_place(assistant, questions, place):
+    done = gate("--junit", place, "--out", place)
+    assert (done.exit_code, "the same place" in done.stderr) == (2, True)
+    assert not assistant.requests and not Path(place).exists()

@@ -1,5 +1,7 @@
 import pytest
 
+from evalstream import ConfigError
+from evalstream.assembly import assemble
 from evalstream.config import Config
 from evalstream.replay.base import scratch
 from evalstream.replay.follow.pace import LONGEST_DOUBT, PROOF, Lane, followers_share
@@ -88,3 +90,9 @@ def test_it_takes_a_quarter_of_a_runners_rate():
     runners = {"paced": {"type": "mock", "rate": 10}, "free": {"type": "mock"}}
     share = followers_share(Config(runners=runners)).runners
     assert (share["paced"].options, share["free"].options) == ({"rate": 2.5}, {})
+
+
+def test_a_rate_that_is_no_number_is_left_to_be_refused():
+    runner = {"type": "rest", "base_url": "http://127.0.0.1:1", "rate": "10/s"}
+    with pytest.raises(ConfigError, match=r"runners\.r\.rate"):
+        assemble(followers_share(Config(runners={"r": runner})))

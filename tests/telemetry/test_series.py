@@ -1,6 +1,7 @@
 import urllib.error
 import urllib.request
 from datetime import UTC, datetime
+from unittest.mock import Mock
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -12,7 +13,7 @@ from evalstream.model.work import Delivery
 from evalstream.telemetry import labels
 from evalstream.telemetry.health import Health
 from evalstream.telemetry.recorder import Recorder
-from evalstream.telemetry.series import Gauges, Series
+from evalstream.telemetry.series import CHOSEN, SERIES, Gauges, Series, families
 from evalstream.telemetry.server import serve
 from evalstream.telemetry.settings import HttpConfig, TelemetryConfig
 from tests.support.library import Stated, run, turn
@@ -186,3 +187,29 @@ def test_filtered_messages_are_counted_by_reason():
         counted.recorder.message_done(Delivery([], origin=origin, **more), "filtered")
     expected = {"failed_call": 1, "not_sampled": 1, "end_marker": 1}
     assert counted.by("filtered_total", "reason", topic="in") == expected
+
+
+def test_a_chosen_label_never_repeats_one_of_a_series():
+    chosen = "age reason flagged verdict attribute_age"
+    for name, (kind, own, _) in SERIES.items():
+        if CHOSEN in own and kind == "counter":
+            count = len(own.replace(CHOSEN, chosen).split())
+            (family,) = families({name: {("x",) * count: 1}}, chosen)
+            assert len(family.samples[0].labels) == count, name
+    (family,) = families({"results_total": {("bot", "adult", "fresh"): 1}}, "age")
+    assert family.samples[0].labels == {
+        "assistant": "bot",
+        "attribute_age": "adult",
+        "age": "fresh",
+    }
+
+
+@pytest.mark.parametrize(("port", "advised"), [(6066, "6071"), (6071, "PORT")])
+def test_an_empty_host_is_warned_of_and_a_taken_port_is_not_advised(
+    monkeypatch, caplog, port, advised
+):
+    monkeypatch.setattr("http.server.HTTPServer.server_bind", Mock(side_effect=OSError))
+    http = HttpConfig(host="", port=port)
+    with pytest.raises(EvalstreamError, match=f"HTTP__PORT={advised}"):
+        serve(http, Counted().series, Health(300), spare_port=6071).__enter__()
+    assert "every interface" in caplog.text

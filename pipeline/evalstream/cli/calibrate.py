@@ -10,6 +10,7 @@ import click
 
 from evalstream.assembly import assemble
 from evalstream.cli.figures import table_line, yaml_line
+from evalstream.cli.inputs import every_file, warn_of_unused
 from evalstream.cli.labels import has_labels, joined_labels, labels_of_option
 from evalstream.cli.options import config_option, label_option
 from evalstream.cli.reading import reading_options, reading_progress
@@ -102,7 +103,7 @@ def command(
     privacy = Privacy(
         include_text=config.outputs.include_text, mask=mask if config.redact else None
     )
-    is_set = are_sets(files)
+    is_set = are_sets(every_file(files))
     if is_set and label == "label":
         label = LABELS + (labels_of or name)
     calibration = Calibration(
@@ -122,6 +123,7 @@ def command(
         if joined.sampled:
             click.echo(_SAMPLED.format(joined.sampled), err=True)
     else:
+        warn_of_unused(config.input_for(sessions=False), reading, files)
         with reading_progress(files) as progress:
             rows = read_files(files, reading, config.limits, progress)
             asyncio.run(calibration.measure(rows, concurrency))

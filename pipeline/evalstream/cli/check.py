@@ -112,13 +112,14 @@ def _check_kafka(config: Config, findings: _Findings) -> set[str]:
         return set()
     readable: set[str] = set()
 
-    def topic(name: str, right: Right) -> str:
+    def topic(name: str, *rights: Right) -> str:
         if (count := cluster.partition_count(name)) is None:
             cluster.create_topic(name, validate_only=True)
             return _WILL_CREATE
-        cluster.require_topic_right(right, name)
-        if right == "Read":
-            readable.add(name)
+        for right in rights:
+            cluster.require_topic_right(right, name)
+            if right == "Read":
+                readable.add(name)
         return f"{count} partition{'s' * (count != 1)}."
 
     def changelog(name: str, source: str) -> str:
@@ -149,11 +150,15 @@ def _check_kafka(config: Config, findings: _Findings) -> set[str]:
         if kafka.sasl and not kafka.tls and not kafka.sasl.mechanism.startswith("SCRAM"):
             findings.say("warn", "Kafka", "the login is sent unencrypted. Set kafka.tls.")
         for entry in config.worker_inputs:
-            findings.attempt(f"Input {entry.topic}", partial(topic, entry.topic, "Read"))
+            if entry.topic in config.turn_topics.values():
+                test = partial(topic, entry.topic, "Read", "Write")
+                findings.attempt(f"Turns {entry.topic}", test)
+            else:
+                findings.attempt(f"Input {entry.topic}", partial(topic, entry.topic, "Read"))
             if entry.has_changelog:
                 name = changelog_topic(kafka.group_id, entry.topic)
                 findings.attempt(f"Changelog {name}", partial(changelog, name, entry.topic))
-        for name in (*config.written_topics, *config.turn_topics.values()):
+        for name in config.written_topics:
             findings.attempt(f"Output {name}", partial(topic, name, "Write"))
         findings.attempt(f"Group {kafka.group_id}", group)
         for name in config.exports:

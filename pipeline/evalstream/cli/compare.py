@@ -57,7 +57,8 @@ def command(
     """
     chosen = {"attribute": attribute, "baseline": baseline, "candidate": candidate}
     request = CompareRequest.model_construct(match=match, **mend(chosen))
-    with source.open() as store:
+    _, metrics = source.configured()
+    with source.open(metrics=metrics) as store:
         store.compared_turns = None
         with store.snapshot() as snapshot:
             names = sorted({side.assistant_id for side in snapshot.sides.values()})

@@ -14,10 +14,10 @@ from rich.live import Live
 from rich.text import Text
 
 from evalstream.cli import logs, loop
-from evalstream.cli.destination import OutputFile, destination
 from evalstream.cli.inputs import check_paths, over_input
 from evalstream.cli.options import config_option
 from evalstream.cli.output import result_writer
+from evalstream.cli.output_file import OutputFile, output_file
 from evalstream.cli.reading import reading_options
 from evalstream.cli.service import stop_signals
 from evalstream.config import Config, load_config
@@ -79,16 +79,13 @@ def command(
     config = load_config(config_path)
     files = [path] if path else []
     check_paths(files)
-    rows = (
-        read_file(path, over_input(config.input_for(sessions=False), reading), config.limits)
-        if path
-        else None
-    )
+    reading = over_input(config.input_for(sessions=False), reading, files)
+    rows = read_file(path, reading, config.limits) if path else None
     if has_ui:
         loop.run(_in_browser(config, rows, broker))
         return
     reads = [*files, str(config_path or DEFAULT_PATH)]
-    with destination(out, reads) if out else nullcontext() as results:
+    with output_file(out, reads) if out else nullcontext() as results:
         loop.run(_demo(config, rows, broker, results))
 
 

@@ -9,17 +9,17 @@ from rich.console import Console
 
 from evalstream.assembly import assemble
 from evalstream.cli import logs, loop
-from evalstream.cli.destination import destination
 from evalstream.cli.inputs import check_paths, over_input
 from evalstream.cli.limits import max_failure_rate_option, metric_and_number
-from evalstream.cli.options import config_option
+from evalstream.cli.options import config_option, require_in_config
 from evalstream.cli.output import result_writer
+from evalstream.cli.output_file import output_file
 from evalstream.cli.reading import FieldAdvice, filtered_summary, reading_options, reading_progress
 from evalstream.config import Config, InputConfig, load_config
 from evalstream.config.loading import DEFAULT_PATH
 from evalstream.engine.ports import FINITE, Disposition, Observer, Sink
 from evalstream.engine.run import Run
-from evalstream.errors import ConfigError, EvalstreamError, UnreadableError, suggest
+from evalstream.errors import ConfigError, EvalstreamError, UnreadableError
 from evalstream.formats.files import Row
 from evalstream.formats.settings import FileOptions
 from evalstream.gate.answering import ABOUT_THE_ROW, Reanswering
@@ -103,7 +103,7 @@ def command(
 
     totals, rows, sides = Totals(assembly.metrics), _Rows(), _Sides(assembly.metrics)
     reads = [*files, str(config_path or DEFAULT_PATH)]
-    with destination(out, reads) if out else nullcontext() as results:
+    with output_file(out, reads) if out else nullcontext() as results:
         metric_names = [metric.name for metric in assembly.metrics]
         writers: list[Callable[[Result], None]] = [totals.add, sides.add]
         writers += [result_writer(results, metric_names)] if results else []
@@ -127,9 +127,10 @@ def command(
         )
         for line in filtered_summary(rows.filtered):
             console.print(line, markup=False, soft_wrap=True)
-        console.print(totals.table())
-        for line in (*totals.audit_lines(), *cost_lines(assembly.judges.values(), "Cost")):
-            console.print(line, markup=False, soft_wrap=True)
+        if totals.results:
+            console.print(totals.table())
+            for line in (*totals.audit_lines(), *cost_lines(assembly.judges.values(), "Cost")):
+                console.print(line, markup=False, soft_wrap=True)
         for line in retriever.hints:
             click.echo(line, err=True)
         problems = [*_problems(totals, rows, floors), *_over(totals, rates)]
@@ -200,11 +201,8 @@ class _Rows(Observer):
 
 def _inputs(config: Config, topic: str | None, runner: str | None) -> list[InputConfig]:
     inputs = {entry.topic: entry for entry in config.inputs}
-    if topic is not None and topic not in inputs:
-        raise ConfigError(f"--input: the config has no input {topic!r}. {suggest(topic, inputs)}")
-    if runner is not None and runner not in config.runners:
-        hint = suggest(runner, config.runners)
-        raise ConfigError(f"--runner: the config has no runner {runner!r}. {hint}")
+    require_in_config("input", topic, inputs)
+    require_in_config("runner", runner, config.runners)
     entries = [inputs[topic] if topic else config.input_for(sessions=s) for s in (False, True)]
     # A file is as old as it is, and was asked for all the same.
     return [e.model_copy(update={"runner": runner or e.runner, "max_age": None}) for e in entries]

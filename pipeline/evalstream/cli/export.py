@@ -12,6 +12,7 @@ from pathlib import Path
 import click
 
 from evalstream.cli import logs
+from evalstream.cli.output_file import output_file
 from evalstream.cli.result_source import ResultSource, source_options
 from evalstream.cli.service import run_service
 from evalstream.config import Config, load_config
@@ -90,10 +91,8 @@ def command(
 
 def _write(source: ResultSource, out: Path, include: Sequence[Part]) -> None:
     check_path(out)
-    if out.exists() and any(file.exists() and out.samefile(file) for file in source.files):
-        raise ConfigError(f"--out would replace {out}, which is also read.")
-    with _merged(source) as results:
-        count = write_table(results, out, include)
+    with output_file(str(out), source.files) as file, _merged(source) as results:
+        count = write_table(results, out, include, file.write)
     click.echo(f"Wrote {count:,} score{'s' * (count != 1)} to {out}.", err=True)
 
 

@@ -11,11 +11,11 @@ import click
 
 from evalstream.assembly import assemble
 from evalstream.cli import logs, loop
-from evalstream.cli.destination import destination
 from evalstream.cli.inputs import check_paths, over_input
 from evalstream.cli.limits import max_failure_rate_option, metric_and_number
-from evalstream.cli.options import config_option
+from evalstream.cli.options import config_option, require_in_config
 from evalstream.cli.output import result_writer
+from evalstream.cli.output_file import OutputFile, output_file
 from evalstream.cli.reading import filtered_summary, reading_options
 from evalstream.config import Config, load_config
 from evalstream.config.loading import DEFAULT_PATH
@@ -92,9 +92,7 @@ def command(
     """
     logs.start_logging()
     config = load_config(config_path)
-    if runner not in config.runners:
-        hint = suggest(runner, config.runners)
-        raise ConfigError(f"--runner: the config has no runner {runner!r}. {hint}")
+    require_in_config("runner", runner, config.runners)
     # A shadow's address or module may not be at hand in CI, and it isn't called.
     assembly = assemble(
         config.model_copy(update={"runners": {runner: config.runners[runner]}}), names
@@ -115,8 +113,10 @@ def command(
     reads = [*files, str(config_path or DEFAULT_PATH)]
     with ExitStack() as stack:
         # Opened first, so that a bad path costs no calls.
-        xml = stack.enter_context(destination(junit, reads)) if junit else None
-        results = stack.enter_context(destination(out, reads)) if out else None
+        xml = stack.enter_context(output_file(junit, reads)) if junit else None
+        results = stack.enter_context(output_file(out, reads)) if out else None
+        if xml and results and _same_place(xml, results):
+            raise ConfigError("--junit and --out name the same place. Choose another for one.")
         if summary:
             _check_summary(summary, [*reads, *filter(None, (junit, out))])
         markdown = stack.enter_context(summary.open("a", encoding="utf-8")) if summary else None
@@ -167,6 +167,11 @@ def _rates(limits: Sequence[str], metrics: Sequence[Metric]) -> dict[str, float]
             raise ConfigError(f"--max-failure-rate: the gate leaves out {metric.name}: {why}.")
         rates[metric.name] = min(share, rates.get(metric.name, 1))
     return rates
+
+
+def _same_place(one: OutputFile, other: OutputFile) -> bool:
+    both_stdout = one.is_stdout and other.is_stdout
+    return both_stdout or Path(one.name).resolve() == Path(other.name).resolve()
 
 
 def _check_summary(summary: Path, others: Sequence[str | Path]) -> None:

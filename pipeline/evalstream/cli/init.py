@@ -3,7 +3,7 @@ from importlib.resources import files
 
 import click
 
-from evalstream.cli.destination import destination
+from evalstream.cli.output_file import output_file
 from evalstream.errors import ConfigError
 
 
@@ -14,7 +14,7 @@ def command(path: str, force: bool) -> None:
     """Write a commented config that works as it is. PATH is evalstream.yaml, or - to print it."""
     if path != "-" and not force and os.path.lexists(path):
         raise ConfigError(f"{path} exists already. Use --force to replace it.")
-    with destination(path) as out:
+    with output_file(path) as out:
         out.write(files("evalstream.config").joinpath("template.yaml").read_bytes())
     if out.is_stdout:
         return

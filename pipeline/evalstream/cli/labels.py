@@ -6,10 +6,10 @@ from pathlib import Path
 
 import click
 
-from evalstream.cli.inputs import over_input
+from evalstream.cli.inputs import every_file, over_input
 from evalstream.cli.result_source import ResultSource
 from evalstream.config import Config
-from evalstream.errors import ConfigError, EvalstreamError
+from evalstream.errors import EvalstreamError
 from evalstream.formats.files import files_in
 from evalstream.formats.settings import FileOptions
 from evalstream.formats.where import Where
@@ -18,6 +18,7 @@ from evalstream.report.joining import JoinedLabels
 from evalstream.report.labelled import LeftOut
 from evalstream.results.inputs import InputTurns
 from evalstream.results.parsing import looks_like_a_label
+from evalstream.results.store import Store
 
 labels_of_option = click.option(
     "--labels-of",
@@ -39,6 +40,19 @@ def has_labels(files: Sequence[str]) -> bool:
 
 
 @contextmanager
+def results_in(
+    files: Sequence[str], config_path: Path | None, reading: FileOptions
+) -> Iterator[Store]:
+    """Those that `--where` chooses, in the files or else on the topics."""
+    paths = every_file(files)
+    source = ResultSource(paths, config_path, None, None, Where(reading.where), ", ".join(files))
+    with source.open() as store:
+        if source.unreadable and files:
+            raise EvalstreamError(f"Unreadable records: {source.unreadable}. Mend or remove them.")
+        yield store
+
+
+@contextmanager
 def joined_labels(
     files: Sequence[str],
     metric: str,
@@ -48,15 +62,9 @@ def joined_labels(
     left_out: LeftOut,
 ) -> Iterator[JoinedLabels]:
     """`--where` chooses results. The other reading flags are for the files that they came from."""
-    paths = [path for file in files for path in files_in(file)]
-    if files and not paths:
-        raise ConfigError(f"{files[0]}: the folder has no files.")
     flags = FileOptions(**reading.model_dump(exclude_unset=True, exclude={"where"}))
-    inputs = InputTurns(config, over_input(config.input_for(sessions=False), flags))
-    source = ResultSource(paths, config_path, None, None, Where(reading.where), ", ".join(files))
-    with source.open() as store:
-        if source.unreadable and files:
-            raise EvalstreamError(f"Unreadable records: {source.unreadable}. Mend or remove them.")
+    inputs = InputTurns(config, over_input(config.input_for(sessions=False), flags, ()))
+    with results_in(files, config_path, reading) as store:
         labels = JoinedLabels(store, metric, inputs, left_out)
         yield labels
     for note in labels.notes():

@@ -10,21 +10,19 @@ from typing import Any, NamedTuple
 import click
 
 from evalstream.assembly import assemble
-from evalstream.cli.destination import destination
 from evalstream.cli.figures import table_line, yaml_line
-from evalstream.cli.inputs import check_paths
-from evalstream.cli.labels import has_labels, joined_labels, labels_of_option
+from evalstream.cli.inputs import check_paths, warn_of_unused
+from evalstream.cli.labels import has_labels, joined_labels, labels_of_option, results_in
 from evalstream.cli.options import config_option, label_option
+from evalstream.cli.output_file import output_file
 from evalstream.cli.reading import reading_options, reading_progress
-from evalstream.cli.result_source import ResultSource
 from evalstream.config import Config, load_config
 from evalstream.config.keys import MetricConfig
 from evalstream.config.loading import DEFAULT_PATH
 from evalstream.engine.privacy import Privacy
 from evalstream.errors import ConfigError, EvalstreamError, needs_extra, suggest
-from evalstream.formats.files import files_in, read_files
+from evalstream.formats.files import read_files
 from evalstream.formats.settings import FileOptions
-from evalstream.formats.where import Where
 from evalstream.metrics.base import Metric
 from evalstream.metrics.catalog import METRICS
 from evalstream.metrics.learned.embedder import Embedder
@@ -115,7 +113,7 @@ def command(
     reads = reads or _usual_text(config, start_from, verdicts_of or labels_of)
     start, stored_start = _start(config, start_from, reads) if start_from else (None, None)
     said = _Direction(label_means == "good", "You said so.") if label_means else None
-    with destination(out, [*files, config_path or DEFAULT_PATH]) as file:
+    with output_file(out, [*files, config_path or DEFAULT_PATH]) as file:
         if file.is_stdout:
             raise ConfigError("--out must be a file, since the config names the model by its path.")
         embedder = Embedder(embedder_name) if embedder_name else None
@@ -206,6 +204,7 @@ def _read_labels(
     )
     privacy = Privacy(mask=mask if config.redact else None)
     labels = LabelReader(field, known.one_is_good if known else True, left_out, privacy)
+    warn_of_unused(config.input_for(sessions=False), reading, files)
     with reading_progress(files) as progress:
         rows = read_files(files, reading, config.limits, progress)
         teaching.take_labels(labels.read(rows))
@@ -246,13 +245,7 @@ def _read_verdicts(
 ) -> _Direction:
     if reading.model_fields_set - {"where"}:
         raise ConfigError("Results have one form, so of the reading flags only --where applies.")
-    paths = [path for file in files for path in files_in(file)]
-    if files and not paths:
-        raise ConfigError(f"{files[0]}: the folder has no files.")
-    source = ResultSource(paths, config_path, None, None, Where(reading.where), ", ".join(files))
-    with source.open() as store:
-        if source.unreadable and files:
-            raise EvalstreamError(f"Unreadable records: {source.unreadable}. Mend or remove them.")
+    with results_in(files, config_path, reading) as store:
         teacher = teacher_in(store, wanted)
         # It is unknown only if the verdicts are all alike, and then there is nothing to learn.
         one_is_good = bool(teacher.higher_is_better)

@@ -8,15 +8,13 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from evalstream.cli.destination import OutputFile
+from evalstream.cli.output_file import OutputFile
 from evalstream.model.result import Result, encode
-from evalstream.model.text import mend
+from evalstream.model.text import for_a_spreadsheet
 
 _FIRST_COLUMNS = ("kind", "session_id", "assistant_id", "qa_id", "shadow_of", "query", "assistant")
 _LAST_COLUMNS = ("language", "trace_id", "span_id", "event_time", "scored_at", "source", "id")
 _SCORE_COLUMNS = ("status", "passed", "reason", "version")
-# What starts a formula in a spreadsheet, with the full-width forms that some take too.
-_FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
 def result_writer(out: OutputFile, metric_names: Sequence[str]) -> Callable[[Result], None]:
@@ -67,7 +65,4 @@ def _cell(value: Any) -> str | float:
         return "true" if value else "false"
     if isinstance(value, float):
         return value
-    text: str = mend(value.isoformat() if hasattr(value, "isoformat") else str(value))
-    text = text.replace("\x00", "\ufffd")
-    is_formula = text.startswith(("\t", "\r", "\n")) or text.lstrip().startswith(_FORMULA_STARTS)
-    return "'" + text if is_formula else text
+    return for_a_spreadsheet(value.isoformat() if hasattr(value, "isoformat") else str(value))

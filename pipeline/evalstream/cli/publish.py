@@ -2,14 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from evalstream.cli import logs
-from evalstream.cli.inputs import over_input
+from evalstream.cli.inputs import every_file, over_input
 from evalstream.cli.options import config_option
 from evalstream.cli.reading import FieldAdvice, filtered_summary, reading_options, reading_progress
 from evalstream.config import Config, InputConfig, load_config
@@ -17,6 +17,7 @@ from evalstream.errors import ConfigError
 from evalstream.formats.files import Row, read_files
 from evalstream.formats.filtered import reason_for
 from evalstream.formats.ids import FileIds, Ids
+from evalstream.formats.saved import are_sets
 from evalstream.formats.settings import FEEDBACK, FileOptions
 from evalstream.kafka.send_rows import SendCounts, send_rows
 from evalstream.model.conversation import Dataset, Item, IterationLevel, split
@@ -57,7 +58,7 @@ def command(
     first = next((each for each in config.inputs if each.format != FEEDBACK), config.inputs[0])
     entry = next((each for each in config.inputs if each.topic == topic), first)
     verbatim = topic in (None, entry.topic) and _has_own_form(entry)
-    reading = _inherit(entry, reading, verbatim)
+    reading = _inherit(entry, reading, files, verbatim)
     topic_for = _router(config, entry.topic if verbatim else topic, verbatim)
 
     def on_problem(source: FileSource, detail: str) -> None:
@@ -100,16 +101,23 @@ def _has_own_form(entry: InputConfig) -> bool:
     )
 
 
-def _inherit(entry: InputConfig, flags: FileOptions, verbatim: bool) -> FileOptions:
+def _inherit(
+    entry: InputConfig, flags: FileOptions, files: Sequence[str], verbatim: bool
+) -> FileOptions:
     """Files are read as `evaluate` reads them: by the input's settings, under the flags."""
     if not verbatim:
-        return over_input(entry, flags)
+        return over_input(entry, flags, files)
+    if are_sets(every_file(files)):
+        raise ConfigError(
+            f"The input {entry.topic!r} has its own way to read messages, which is not meant for "
+            "a regression set. Use --topic for another input."
+        )
     if flags.model_fields_set - {"where", "encoding", "delimiter"}:
         raise ConfigError(
             f"The input {entry.topic!r} has its own way to read messages, so rows go to it as "
             "they are, and flags can't change how they are read. Use --topic for another input."
         )
-    return over_input(entry, flags).model_copy(update={"level": entry.level})
+    return over_input(entry, flags, files).model_copy(update={"level": entry.level})
 
 
 def _in_turns(row: Row) -> Row:

@@ -12,11 +12,11 @@ from click.core import ParameterSource
 
 from evalstream.assembly import assemble
 from evalstream.cli import logs, loop
-from evalstream.cli.options import config_option
+from evalstream.cli.options import config_option, require_in_config
 from evalstream.cli.service import Service, run_service, stop_signals
 from evalstream.cli.times import Time
 from evalstream.config import Config, load_config
-from evalstream.errors import ConfigError, EvalstreamError, suggest
+from evalstream.errors import ConfigError, EvalstreamError
 from evalstream.replay.backfill import backfill
 from evalstream.replay.base import Replay
 from evalstream.replay.letters import reread_dead_letters
@@ -155,9 +155,7 @@ def _check(config: Config, selection: Selection, dead_letters: bool, backfills: 
         raise ConfigError("--since must be before --until.")
     known = [entry.topic for entry in config.worker_inputs]
     for topic in selection.topics:
-        if topic not in known:
-            hint = suggest(topic, known)
-            raise ConfigError(f"--input: the config has no input {topic!r}. {hint}")
+        require_in_config("input", topic, known)
 
 
 @contextmanager

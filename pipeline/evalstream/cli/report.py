@@ -6,13 +6,10 @@ from pathlib import Path
 
 import click
 
-from evalstream.cli.destination import destination
+from evalstream.cli.output_file import output_file
 from evalstream.cli.result_source import ResultSource, source_options
-from evalstream.config import Config, load_config
 from evalstream.config.loading import DEFAULT_PATH
-from evalstream.errors import ConfigError
 from evalstream.model.text import one_line
-from evalstream.ui.calls import configured_metrics
 from evalstream.ui.report import report
 
 
@@ -46,10 +43,9 @@ def command(source: ResultSource, out: Path | None, by: tuple[str, ...], as_json
     # An empty file has nothing to lose. The shell makes one for `report logs --out - > logs/page`.
     reads = [file for file in source.files if not file.is_file() or file.stat().st_size]
     reads.append(source.config_path or DEFAULT_PATH)
-    config = _config(source) if out else Config()
-    metrics = configured_metrics(config) if out else []
+    config, metrics = source.configured()
     with (
-        destination(str(out), reads) if out else nullcontext() as page,
+        output_file(str(out), reads) if out else nullcontext() as page,
         source.open(metrics=metrics) as store,
     ):
         if page is not None:
@@ -63,14 +59,3 @@ def command(source: ResultSource, out: Path | None, by: tuple[str, ...], as_json
         one_line(f"Wrote {out} from {records:,} {'record' if records == 1 else 'records'}.", 1000),
         err=True,
     )
-
-
-def _config(source: ResultSource) -> Config:
-    """Files can be reported where the config can't be read, as when its secrets aren't set."""
-    try:
-        return load_config(source.config_path)
-    except ConfigError as error:
-        if not source.files:
-            raise
-        click.echo(one_line(f"The page is written without the config. {error}", 1000), err=True)
-        return Config()

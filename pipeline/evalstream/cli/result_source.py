@@ -11,10 +11,11 @@ from typing import Any
 
 import click
 
+from evalstream.cli.inputs import every_file
 from evalstream.cli.options import config_option
 from evalstream.cli.times import Time
+from evalstream.config import Config, load_config
 from evalstream.errors import ConfigError, EvalstreamError, UnreadableError
-from evalstream.formats.files import files_in
 from evalstream.formats.where import Where
 from evalstream.metrics.base import Metric
 from evalstream.model.text import one_line
@@ -42,6 +43,10 @@ _OPTIONS = (
 )
 
 
+def _to_stderr(line: str) -> None:
+    click.echo(line, err=True)
+
+
 @dataclass
 class ResultSource:
     files: list[Path]
@@ -52,6 +57,23 @@ class ResultSource:
     where: Where
     name: str
     unreadable: int = 0
+    say: Callable[[str], None] = _to_stderr
+    """Takes each warning. A service gives its log."""
+
+    def configured(self) -> tuple[Config, list[Metric]]:
+        """The config and its metrics, which know thresholds and which way is better.
+
+        Files can be read where the config can't, as when its secrets aren't set."""
+        from evalstream.ui.calls import configured_metrics
+
+        try:
+            config = load_config(self.config_path)
+        except ConfigError as error:
+            if not self.files:
+                raise
+            self.say(one_line(f"The results are read without the config. {error}", 1000))
+            config = Config()
+        return config, configured_metrics(config)
 
     @contextmanager
     def open(
@@ -67,7 +89,7 @@ class ResultSource:
             stored(blocks, progress, self._complain, labels_file, metrics, is_served) as store,
         ):
             if self.unreadable > _MOST_COMPLAINTS:
-                click.echo(f"Skipped {self.unreadable:,} unreadable records in all.", err=True)
+                self.say(f"Skipped {self.unreadable:,} unreadable records in all.")
             if not progress.records:
                 hint = " `evalstream evaluate FILE --out results.jsonl` makes them from traffic."
                 raise EvalstreamError(
@@ -78,7 +100,7 @@ class ResultSource:
     def _complain(self, place: str, error: UnreadableError) -> None:
         self.unreadable += 1
         if self.unreadable <= _MOST_COMPLAINTS:
-            click.echo(one_line(f"Skipped {place}: {error}.", 500), err=True)
+            self.say(one_line(f"Skipped {place}: {error}.", 500))
 
     def _blocks(self, progress: Progress, labels_file: Path | None) -> Generator[Block, None, None]:
         matches = self.where.matches if self.where else None
@@ -94,7 +116,6 @@ class ResultSource:
                 click.echo(f"Read {progress.records:,} records\r", err=True, nl=False)
 
     def _topic_blocks(self, progress: Progress, choice: Choice) -> Iterator[Block]:
-        from evalstream.config import load_config
         from evalstream.kafka.client.cluster import Cluster
         from evalstream.kafka.client.errors import KafkaFailure
         from evalstream.kafka.client.reader import read_topics
@@ -115,7 +136,7 @@ class ResultSource:
             if error.code != "denied":
                 raise
             progress.trouble["labels"] = str(error)
-            click.echo(one_line(f"Labels are left out. {error}", 500), err=True)
+            self.say(one_line(f"Labels are left out. {error}", 500))
 
 
 def source_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -132,9 +153,7 @@ def source_options(command: Callable[..., Any]) -> Callable[..., Any]:
     ) -> None:
         if since and until and since >= until:
             raise ConfigError("--since must be earlier than --until.")
-        files = [file for path in paths for file in files_in(path)]
-        if paths and not files:
-            raise ConfigError(f"{paths[0]}: the folder has no files.")
+        files = every_file(paths)
         name = ", ".join(
             "standard input" if str(path) == "-" else path.resolve().name for path in paths
         )

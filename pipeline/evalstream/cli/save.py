@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from evalstream.cli.destination import destination
+from evalstream.cli.output_file import output_file
 from evalstream.cli.result_source import ResultSource, source_options
 from evalstream.config import Config, load_config
 from evalstream.errors import ConfigError, EvalstreamError, UnreadableError, suggest
@@ -99,7 +99,7 @@ def command(
     # One forgotten flag must not put raw text into a set that is kept masked.
     mask = mask or config.redact or (had > 0 and all(turn.masked for turn in saved.turns))
     notes: list[str] = []
-    with destination(str(path), [] if is_merge else source.files) as out:
+    with output_file(str(path), [] if is_merge else source.files) as out:
         if is_merge:
             for turn in (turn for file in source.files for turn in _turns_in(file, config)):
                 saved.add(saved.masked(turn) if mask and not turn.masked else turn)

@@ -41,10 +41,10 @@ def run_service(build: Callable[[], Service], log_level: str, log_format: str) -
     faulthandler.enable(file=2)  # A crash in native code prints every thread's stack.
     try:
         loop.run(_work(build()))
-    except EvalstreamError as error:
+    except Exception as error:
         if log_format != "json":
             raise
-        log.critical("%s", error)
+        log.critical("%s", error, exc_info=not isinstance(error, EvalstreamError))
         click.get_current_context().exit(2 if isinstance(error, ConfigError) else 1)
 
 

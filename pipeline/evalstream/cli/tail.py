@@ -20,7 +20,7 @@ from evalstream.formats.where import Where
 from evalstream.kafka.client.reader import read_topics
 from evalstream.model.evidence import marked
 from evalstream.model.result import Result, Score
-from evalstream.model.text import one_line
+from evalstream.model.text import one_line, spelled
 from evalstream.results.parsing import parse
 
 # JSON escapes the other control characters itself.
@@ -115,7 +115,7 @@ def _describe(result: Result, width: int) -> str:
             notes.append((name, score.details.get("detail")))
         elif score.passed is False:
             notes.append((name, score.reason))
-    attributes = "  ".join(f"{name}={_spelled(value)}" for name, value in result.attributes.items())
+    attributes = "  ".join(f"{name}={spelled(value)}" for name, value in result.attributes.items())
     scores = result.scores.values()
     lines = [
         click.style(one_line(heading, width), bold=True),
@@ -129,10 +129,6 @@ def _describe(result: Result, width: int) -> str:
         *(one_line(f"  {label}: {text}", width) for label, text in notes if text),
     ]
     return "\n".join(lines)
-
-
-def _spelled(value: object) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _with_marks(text: str, marks: list[tuple[int, int]], width: int) -> str:

@@ -1,7 +1,8 @@
 """`evalstream ui`: results in a browser."""
 
+import logging
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import click
@@ -13,6 +14,8 @@ from evalstream.config import load_config
 from evalstream.ui.calls import configured_metrics
 from evalstream.ui.door import Door
 from evalstream.ui.server import Server, follow
+
+log = logging.getLogger("evalstream")
 
 _LABELS = Path("evalstream.labels.jsonl")
 
@@ -43,6 +46,9 @@ def command(
     """
     if not source.files and (labels or source.since or source.until or source.where):
         raise click.UsageError("--labels, --since, --until and --where need a FILE.")
+
+    # A copy, so that a record that was skipped at the start doesn't make a clean stop exit 1.
+    source = replace(source, say=log.warning)
 
     def build() -> Service:
         config = load_config(source.config_path)

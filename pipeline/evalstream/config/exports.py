@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from evalstream.calls.endpoint import check_url
+from evalstream.config.patterns import ENVIRONMENT, TOPIC
 from evalstream.errors import ConfigError
 from evalstream.formats.where import Scalar, Where
 from evalstream.model.settings import Settings
@@ -55,13 +56,13 @@ class ExportConfig(Settings):
     """For `langfuse`."""
     secret_key: SecretStr | None = None
     """For `langfuse`."""
-    environment: str | None = Field(default=None, pattern=r"^[a-z0-9_-]{1,40}$")
+    environment: str | None = Field(default=None, pattern=ENVIRONMENT)
     """For `langfuse`: the environment that your traces are in."""
     url: str | None = Field(default=None, repr=False)
     """For `webhook`."""
     secret: SecretStr | None = None
     """For `webhook`: the key that signs each request, as `whsec_` and base64."""
-    topic: str | None = Field(default=None, pattern=r"^[a-zA-Z0-9._-]{1,249}$")
+    topic: str | None = Field(default=None, pattern=TOPIC)
     """For `topic`. It is on the same cluster."""
 
     @field_validator("where")

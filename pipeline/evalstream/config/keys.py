@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import ConfigDict, Field, PositiveInt, field_validator, model_validator
 
 from evalstream.config.exports import ExportConfig
+from evalstream.config.patterns import TOPIC
 from evalstream.config.servers import ReceiveConfig, UiConfig
 from evalstream.errors import suggest
 from evalstream.formats.settings import FEEDBACK, TRACE, ReadOptions, SizeLimits
@@ -16,8 +17,6 @@ from evalstream.metrics.catalog import DEFAULT_METRICS
 from evalstream.model.conversation import IterationLevel
 from evalstream.model.settings import InputOptions, Settings, WorkLimits
 from evalstream.telemetry.settings import HttpConfig, TelemetryConfig
-
-_TOPIC = r"^[a-zA-Z0-9._-]{1,249}$"
 
 
 def own_topic(group: str, topic: str, kind: Literal["changelog", "turns", "refused"]) -> str:
@@ -31,7 +30,7 @@ def own_topic(group: str, topic: str, kind: Literal["changelog", "turns", "refus
 
 
 class InputConfig(InputOptions, ReadOptions):
-    topic: str = Field(pattern=_TOPIC)
+    topic: str = Field(pattern=TOPIC)
     skip: list[str] = Field(default_factory=list, max_length=10_000)
     """Messages to turn into dead letters unread, each as `"partition:offset"`."""
 
@@ -57,13 +56,13 @@ class InputConfig(InputOptions, ReadOptions):
 
 
 class OutputsConfig(Settings):
-    results: str = Field(default="evalstream.results", pattern=_TOPIC)
+    results: str = Field(default="evalstream.results", pattern=TOPIC)
     """Never compact it: a session's results share a key."""
-    dead_letters: str = Field(default="evalstream.dead-letters", pattern=_TOPIC)
+    dead_letters: str = Field(default="evalstream.dead-letters", pattern=TOPIC)
     """Unreadable messages, as they came."""
-    retries: str = Field(default="evalstream.retries", pattern=_TOPIC)
+    retries: str = Field(default="evalstream.retries", pattern=TOPIC)
     """What `evalstream replay` needs to finish a failed result."""
-    labels: str = Field(default="evalstream.labels", pattern=_TOPIC)
+    labels: str = Field(default="evalstream.labels", pattern=TOPIC)
     """People's labels and users' thumbs. Only what reads or writes labels needs this topic."""
     key: Literal["session", "id"] = "session"
     """What results are keyed by: `session` or `id`."""

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from evalstream.config.keys import Config
+from evalstream.config.patterns import RULES
 from evalstream.errors import ConfigError, suggest
 
 DEFAULT_PATH = Path("evalstream.yaml")
@@ -107,7 +108,10 @@ def _override(values: dict[str, Any], keys: Sequence[str], text: str, variable: 
                 raise ConfigError(f"{variable}: {name!r} must be a position below {len(holder)}.")
             key = int(name)
         else:
-            key = next((k for k in holder if str(k).lower().replace("-", "_") == name), name)
+            # A variable's name can't hold the dashes that a header's has.
+            is_header = number == 4 and (keys[0], keys[2]) == ("exports", "headers")
+            new = name.replace("_", "-") if is_header else name
+            key = next((k for k in holder if str(k).lower().replace("-", "_") == name), new)
             holder.setdefault(key, None)
         if number == len(keys):
             holder[key] = _parsed(text)
@@ -134,7 +138,7 @@ def _describe(problem: ErrorDetails, file: str, overridden: Mapping[tuple[str, .
         return f"{origin}: unknown key {place!r}. {suggest(keys[-1], _keys_of(keys[:-1]))}"
     message = problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "string_pattern_mismatch":
-        message = "a topic's name has 1 to 249 letters, digits, dots, dashes or underscores"
+        message = RULES.get(problem["ctx"]["pattern"], message)
     elif problem["type"] in ("model_type", "dict_type"):
         message = "must hold keys and values"
     sentence = message if message.endswith((".", "?")) else f"{message}."

@@ -6,6 +6,7 @@ from typing import Self
 
 from pydantic import Field, PositiveInt, SecretStr, field_validator, model_validator
 
+from evalstream.config.patterns import HEADER
 from evalstream.model.settings import Settings
 
 
@@ -64,7 +65,7 @@ class UiConfig(ServerConfig):
     """People sign in with it. Programs send it as `Authorization: Bearer TOKEN`."""
     allow_anonymous: bool = False
     """With no token, serve anyone who can reach the port, as localhost or one of `hosts`."""
-    user_header: str | None = Field(default=None, pattern=r"^[A-Za-z0-9-]{1,100}$")
+    user_header: str | None = Field(default=None, pattern=HEADER)
     """In place of a token: the header in which a proxy names the user that it has signed in."""
     hosts: list[str] = Field(default_factory=list, max_length=100)
     """With no token: the names, besides localhost, by which browsers or the proxy call it."""

@@ -33,17 +33,24 @@ class Exporter(SideService):
 
     async def run(self) -> None:
         series = ExportSeries({each.name: each.counts for each in self._followers}, self._health)
-        with self._monitored(series, self._config.http):
+        with self._monitored(series, self._config.http, spare_port=6071):
             if await self._connect(self._config.kafka.bootstrap_servers, self._prepare):
                 self._health.unready = None
-                following = asyncio.gather(*(follower.run() for follower in self._followers))
-                await first_to_end(following, self._watch_kafka(), self._out_of_patience())
+                await first_to_end(
+                    self._follow(),
+                    self._watch_kafka(),
+                    self._give_up_on_stall(),
+                    self._out_of_patience(),
+                )
 
     def _prepare(self) -> None:
         """It may start before any worker has made the topic."""
         with Cluster(self._config.kafka) as cluster:
             cluster.ensure_topics([self._config.outputs.results])
             cluster.require_topic_right("Read", self._config.outputs.results)
+
+    async def _follow(self) -> None:
+        await asyncio.gather(*(follower.run() for follower in self._followers))
 
     async def _watch_kafka(self) -> None:
         """A member that has lost its broker only sees its partitions taken away."""

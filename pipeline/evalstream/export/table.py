@@ -1,8 +1,7 @@
 """One row for each score, as Parquet or CSV."""
 
-import os
 import tempfile
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from evalstream.config.exports import Part
 from evalstream.errors import ConfigError, EvalstreamError
 from evalstream.export.content import allowed, allowed_score, as_json
 from evalstream.model.result import Result
+from evalstream.model.text import for_a_spreadsheet
 from evalstream.results.merging import Merged
 
 _TIME = "TIMESTAMPTZ"
@@ -31,14 +31,18 @@ COLUMNS = {
     **dict.fromkeys(("reason", "details", "attributes"), "TEXT"),
     **dict.fromkeys(("query", "assistant", "context", "reference"), "TEXT"),
 }
-_FORMATS = {".parquet": "FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE 16384", ".csv": "HEADER"}
+_TEXTS = ", ".join(f'"{name}"' for name, kind in COLUMNS.items() if kind == "TEXT")
+_FORMATS = {
+    ".parquet": "FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE 16384",
+    # Every text is quoted, so that a semicolon or tab in it starts no cell in any locale. A null
+    # stays bare, which is how databases tell it from an empty text.
+    ".csv": f"HEADER, FORCE_QUOTE ({_TEXTS})",
+}
 _SETTINGS: dict[str, Any] = {
     "threads": 1,
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
 }
-# A spreadsheet runs a cell that starts with one of these, even after white space.
-_FORMULA = r"^(\s*[=+@\-＝＋＠－]|[\t\r\n])"
 
 
 def check_path(path: Path) -> None:
@@ -48,8 +52,10 @@ def check_path(path: Path) -> None:
         raise ConfigError(f"--out: there is no folder {path.parent}.")
 
 
-def write_table(results: Iterable[Merged], path: Path, include: Collection[Part]) -> int:
-    """Gives the number of rows. The file gets its name only once it is whole."""
+def write_table(
+    results: Iterable[Merged], path: Path, include: Collection[Part], write: Callable[[bytes], None]
+) -> int:
+    """Gives the number of rows. The table is made beside `path`, and then given to `write`."""
     suffix = path.suffix.lower()
     with tempfile.TemporaryDirectory(dir=path.absolute().parent, prefix=".evalstream-") as folder:
         rows, table = Path(folder, "rows.jsonl"), Path(folder, f"table{suffix}")
@@ -57,9 +63,10 @@ def write_table(results: Iterable[Merged], path: Path, include: Collection[Part]
         with rows.open("wb") as file:
             for result in results:
                 for row in _rows(result, include):
-                    longest = max(longest, file.write(as_json(row) + b"\n"))
+                    line = as_json(_with_safe_texts(row) if suffix == ".csv" else row)
+                    longest = max(longest, file.write(line + b"\n"))
                     count += 1
-        shown = map(_for_spreadsheets, COLUMNS) if suffix == ".csv" else ["*"]
+        shown = map(_csv_column, COLUMNS) if suffix == ".csv" else ["*"]
         # DuckDB reads its input's name as a pattern, and takes no parameter for its output's.
         pattern = "".join(f"[{sign}]" if sign in "*?[" else sign for sign in str(rows))
         target = str(table).replace("'", "''")
@@ -75,7 +82,10 @@ def write_table(results: Iterable[Merged], path: Path, include: Collection[Part]
                 )
         except duckdb.Error as error:
             raise EvalstreamError(f"Can't write {path}: {str(error).splitlines()[0]}") from None
-        os.replace(table, path)
+        rows.unlink()
+        with table.open("rb") as made:
+            while chunk := made.read(2**20):
+                write(chunk)
     return count
 
 
@@ -104,9 +114,11 @@ def _json_cell(values: dict[str, Any]) -> str | None:
     return as_json(values).decode() if values else None
 
 
-def _for_spreadsheets(name: str) -> str:
+def _with_safe_texts(row: dict[str, Any]) -> dict[str, Any]:
+    return {k: for_a_spreadsheet(v) if isinstance(v, str) else v for k, v in row.items()}
+
+
+def _csv_column(name: str) -> str:
     if COLUMNS[name] == _TIME:
         return f"strftime(make_timestamp(epoch_us({name})), '%Y-%m-%dT%H:%M:%S.%fZ') AS {name}"
-    if COLUMNS[name] == "TEXT":
-        return f"""regexp_replace("{name}", '{_FORMULA}', '''\\1') AS "{name}\""""
     return f'"{name}"'

@@ -6,6 +6,8 @@ from typing import Any
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # C0 and C1 controls, line separators, and the marks that reorder text on screen.
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# What starts a formula in a spreadsheet, with the full-width forms that some take too.
+_FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
 def mend(value: Any) -> Any:
@@ -31,6 +33,18 @@ def one_line(text: str, width: int = 200) -> str:
     """Text for a log or a terminal: at most `width` characters, none of them a control."""
     line = _CONTROL.sub(lambda match: " " if match[0].isspace() else "\ufffd", text[: width + 1])
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def for_a_spreadsheet(text: str) -> str:
+    """With `'` in front of a text that would be run as a formula."""
+    text = str(mend(text)).replace("\x00", "\ufffd")
+    is_formula = text.startswith(("\t", "\r", "\n")) or text.lstrip().startswith(_FORMULA_STARTS)
+    return "'" + text if is_formula else text
+
+
+def spelled(value: object) -> str:
+    """An attribute's value as text, with `true` and `false` as JSON writes them."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def fair_share(lengths: list[int], room: int) -> int:

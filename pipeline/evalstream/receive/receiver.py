@@ -134,7 +134,7 @@ class Receiver(SideService):
             )
         del body
         written = await self._writer.write(parcel)
-        self._counts.sorted(route.name, written, parcel.ignored, parcel.rejected)
+        self._counts.add_outcomes(route.name, written, parcel.ignored, parcel.rejected)
         for code, detail, _ in parcel.problems:
             message = "Rejected part of a request to %s: %s"
             self._notices.warn((route.name, "partial", code), message, _path(route.name), detail)

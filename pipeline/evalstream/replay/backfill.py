@@ -22,7 +22,7 @@ from evalstream.model.conversation import Batch, Item, SessionMetadata, batches_
 from evalstream.model.result import Result, Score, result_id
 from evalstream.model.turn import Turn
 from evalstream.model.work import WITHHELD, Delivery, Known
-from evalstream.replay import earlier, spans
+from evalstream.replay import earlier, reach
 from evalstream.replay.base import Replay, scratch
 from evalstream.replay.failures import errors
 from evalstream.replay.progress import Status
@@ -53,18 +53,20 @@ async def backfill(replay: Replay) -> None:
         each for each in replay.inputs.values() if each.config.format not in (TRACE, FEEDBACK)
     ]
     readers = [each for each in inputs if selection.has_topic(each.config.topic)]
+    if not readers:
+        raise ConfigError("A backfill needs an input of turns, and a feedback input has none.")
     replay.require(read=[*(reader.config.topic for reader in readers), results], write=[results])
 
-    with scratch([*earlier.TABLES, *spans.TABLES]) as database:
-        reach = [await spans.find_spans(replay, database, each, since, until) for each in readers]
-        first = min(each.first for each in reach) - _CLOCK_SKEW
-        before = earlier.Earlier(database, replay.read(results, spans.at(first)), metrics)
+    with scratch([*earlier.TABLES, *reach.TABLES]) as database:
+        reaches = [await reach.find_reach(replay, database, each, since, until) for each in readers]
+        first = min(each.first for each in reaches) - _CLOCK_SKEW
+        before = earlier.Earlier(database, replay.read(results, reach.at(first)), metrics)
         async with replay.producing() as producer:
             outputs = Outputs(replay.config.outputs, producer)
-            for reader, span in zip(readers, reach, strict=True):
+            for reader, its_reach in zip(readers, reaches, strict=True):
                 if replay.stopping.is_set():
                     return
-                topic = _Backfill(replay, reader, before, outputs, span, (since, until))
+                topic = _Backfill(replay, reader, before, outputs, its_reach, (since, until))
                 await replay.supervise(replay.score(topic, topic), producer)
 
 
@@ -77,7 +79,7 @@ class _Backfill(Source, Sink):
         reader: Input,
         before: earlier.Earlier,
         outputs: Outputs,
-        span: spans.OffsetRanges,
+        its_reach: reach.Reach,
         times: tuple[float, float],
     ) -> None:
         self._replay, self._progress = replay, replay.progress
@@ -85,14 +87,14 @@ class _Backfill(Source, Sink):
         self._options = reader.config.model_copy(update={"runner": None})
         self._earlier = before
         self._outputs = outputs
-        self._spans = span
+        self._reach = its_reach
         self._since, self._until = times
         self._turn_metrics = {m.name for m in replay.assembly.metrics if m.scope == "turn"}
         self._warned = False
 
     async def read(self, ahead: int) -> AsyncGenerator[Delivery, None]:
-        replay, span = self._replay, self._spans
-        records = replay.read(self._options.topic, spans.at(span.first), spans.at(span.last))
+        replay, first, last = self._replay, self._reach.first, self._reach.last
+        records = replay.read(self._options.topic, reach.at(first), reach.at(last))
         async with aclosing(iterate(lambda: records, ahead)) as each:
             async for record in each:
                 if replay.stopping.is_set() or not await replay.ready(record):
@@ -102,7 +104,7 @@ class _Backfill(Source, Sink):
                 delivery.items = [
                     item
                     for item in delivery.items
-                    if (inside or span.includes(item, record.timestamp))
+                    if (inside or self._reach.includes(item, record.timestamp))
                     and replay.selection.has_any([metadata_of(item)])
                 ]
                 if delivery.error is not None and inside:
@@ -178,7 +180,7 @@ class _Backfill(Source, Sink):
         if not result.scores:
             return None  # A turn, when only sessions are scored.
         if result.session is not None and result.session.closed_by == "end_of_input":
-            if spans.session_key(result.assistant_id, result.session_id) in self._spans.open:
+            if reach.session_key(result.assistant_id, result.session_id) in self._reach.open:
                 self._progress.add(Status.OPEN)
                 return None
             result.session.closed_by = "idle"

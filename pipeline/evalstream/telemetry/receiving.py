@@ -35,7 +35,7 @@ class ReceiveCounts:
         if route in self.durations:
             self.durations[route].observe(seconds)
 
-    def sorted(
+    def add_outcomes(
         self, route: str, written: int, ignored: Mapping[str, int], rejected: Mapping[str, int]
     ) -> None:
         self.written[route] += written

@@ -17,7 +17,7 @@ from evalstream.metrics.selection import NOT_SELECTED, audits_of, reads_question
 from evalstream.model.audit import Verdict, picks_in, verdict_of
 from evalstream.model.conversation import Attributes
 from evalstream.model.result import ClosedBy, RecordSource, Result, RunnerCall, Score
-from evalstream.model.text import one_line
+from evalstream.model.text import one_line, spelled
 from evalstream.model.work import Delivery
 from evalstream.telemetry.counts import SCORE, Histogram
 from evalstream.telemetry.labels import COMBINATION, OTHER, ByLabels, LabelValues
@@ -289,7 +289,7 @@ class Recorder(Observer):
     def _group(self, assistant: str, shadow_of: str | None, attributes: Attributes) -> SeriesGroup:
         values: LabelValues = assistant, shadow_of or ""
         if self._labels:
-            values += tuple(_text(attributes.get(label, "")) for label in self._labels)
+            values += tuple(spelled(attributes.get(label, "")) for label in self._labels)
         return self.groups.get(values)
 
     def _new_group(self, labels: LabelValues) -> SeriesGroup:
@@ -324,10 +324,6 @@ class Recorder(Observer):
             return OTHER
         self._reasons.add(code)
         return code
-
-
-def _text(value: object) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _count_contests(group: SeriesGroup, metric: str, score: Score, production: str | None) -> None:

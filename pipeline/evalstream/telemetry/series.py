@@ -334,8 +334,19 @@ def families(values: Samples, chosen: str = "") -> Iterator[Metric]:
     """`chosen` has the names of `telemetry.labels`, with spaces between."""
     for name, (kind, labels, meaning) in SERIES.items():
         if name in values:
-            names = labels.replace(CHOSEN, chosen).split()
+            names = _label_names(labels, chosen.split())
             yield _family(f"evalstream_{name}", kind, names, meaning, values[name])
+
+
+def _label_names(labels: str, chosen: list[str]) -> list[str]:
+    """A chosen name gives way to the series' own label, or two series would look alike."""
+    own, renamed = labels.split(), []
+    for name in chosen:
+        free = name
+        while free in own or (free != name and free in chosen):
+            free = f"attribute_{free}"
+        renamed.append(free)
+    return labels.replace(CHOSEN, " ".join(renamed)).split()
 
 
 def _family(

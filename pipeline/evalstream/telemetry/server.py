@@ -21,9 +21,15 @@ log = logging.getLogger("evalstream")
 
 @contextmanager
 def serve(
-    http: HttpConfig, series: Collector, health: Health, port_key: str = "http.port"
+    http: HttpConfig,
+    series: Collector,
+    health: Health,
+    port_key: str = "http.port",
+    spare_port: int | None = None,
 ) -> Iterator[int]:
-    """Gives the port. `port_key` is the config's key that it came from."""
+    """Gives the port. If it is taken, the error names its config key and suggests the spare."""
+    if not http.host:
+        log.warning("http.host is empty, so /metrics is open on every interface, with no login.")
     registry = CollectorRegistry()
     registry.register(series)
     ProcessCollector(registry=registry)
@@ -64,9 +70,10 @@ def serve(
         server = Server((http.host, http.port), Handler)
     except OSError as error:
         variable = "EVALSTREAM_" + port_key.upper().replace(".", "__")
+        port = "PORT" if spare_port in (None, http.port) else spare_port
         raise EvalstreamError(
             f"Can't serve /metrics on {http.host}:{http.port}: {error.strerror}. "
-            f"Set {port_key} or http.host, as in {variable}=6068."
+            f"Set {port_key} or http.host, as in {variable}={port}."
         ) from None
     threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
     log.info("Serving http://%s:%d/metrics", http.host, server.server_address[1])

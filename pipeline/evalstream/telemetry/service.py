@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from prometheus_client.registry import Collector
 
 from evalstream.coroutines import first_to_end
+from evalstream.errors import EvalstreamError
 from evalstream.telemetry.health import Health
 from evalstream.telemetry.server import serve
 from evalstream.telemetry.settings import HttpConfig
@@ -15,8 +16,7 @@ from evalstream.telemetry.watchdog import watchdog
 
 log = logging.getLogger("evalstream")
 
-# Beyond its drain, a process gets this long to close its clients.
-_CLOSING_SECONDS = 15
+_STALL_CHECK_SECONDS = 1.0
 
 
 class SideService:
@@ -39,12 +39,16 @@ class SideService:
 
     @contextmanager
     def _monitored(
-        self, series: Collector, http: HttpConfig, port_key: str = "http.port"
+        self,
+        series: Collector,
+        http: HttpConfig,
+        port_key: str = "http.port",
+        spare_port: int | None = None,
     ) -> Iterator[None]:
         """Serve /metrics, /healthz and /readyz, and end the process if it gets stuck."""
         with (
-            serve(http, series, self._health, port_key),
-            watchdog(self._health, self._drain_timeout + _CLOSING_SECONDS),
+            serve(http, series, self._health, port_key, spare_port),
+            watchdog(self._health, self._drain_timeout),
         ):
             yield
 
@@ -53,3 +57,10 @@ class SideService:
         self._health.unready = f"connecting to Kafka at {brokers}"
         await first_to_end(asyncio.to_thread(prepare), self._stopping.wait())
         return not self._stopping.is_set()
+
+    async def _give_up_on_stall(self) -> None:
+        """Raises, so that the process closes its clients. The watchdog would only end it."""
+        while True:
+            await asyncio.sleep(_STALL_CHECK_SECONDS)
+            if stall := self._health.longer_than(self._health.stall_timeout):
+                raise EvalstreamError(f"Giving up: {stall}.")

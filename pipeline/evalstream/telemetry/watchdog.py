@@ -15,18 +15,21 @@ from evalstream.telemetry.health import Health
 
 log = logging.getLogger("evalstream")
 
+# Beyond its drain, a process gets this long to close its clients.
+_CLOSING_SECONDS = 15
+
 
 @contextmanager
-def watchdog(health: Health, shutdown_time: float) -> Iterator[None]:
-    """Watch the running loop. After any other stall, it has `shutdown_time` to stop in order."""
+def watchdog(health: Health, drain_timeout: float) -> Iterator[None]:
+    """Watch the running loop. After any other stall, it has time to drain and close."""
 
     async def beat() -> None:
         while True:
-            health.restart("loop", "the event loop has been blocked, by a metric or a runner")
+            health.restart("loop", "the event loop has been blocked")
             await asyncio.sleep(0.25)
 
     beating, finished = asyncio.create_task(beat()), threading.Event()
-    arguments = health, shutdown_time, threading.get_ident(), finished
+    arguments = health, drain_timeout + _CLOSING_SECONDS, threading.get_ident(), finished
     threading.Thread(target=_watch, args=arguments, daemon=True).start()
     try:
         yield

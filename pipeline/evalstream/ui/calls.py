@@ -119,7 +119,9 @@ def configured_metrics(config: Config) -> list[Metric]:
     try:
         return assemble(config.model_copy(update={"runners": {}})).metrics
     except EvalstreamError as error:
-        log.warning("Thresholds are not shown, since the metrics can't be built: %s", error)
+        log.warning(
+            "Going on without the metrics' thresholds, since they can't be built: %s", error
+        )
         return []
 
 

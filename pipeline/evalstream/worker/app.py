@@ -71,7 +71,7 @@ class Worker:
             if topic_limits is None:
                 return
             app = self._build_app(topic_limits)
-            with watchdog(self.health, self._config.kafka.drain_timeout + 15):
+            with watchdog(self.health, self._config.kafka.drain_timeout):
                 try:
                     await self._supervise(app)
                 finally:

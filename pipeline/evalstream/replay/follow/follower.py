@@ -8,7 +8,6 @@ from evalstream.assembly import assemble
 from evalstream.config.keys import Config
 from evalstream.coroutines import first_to_end
 from evalstream.engine.ports import Observer
-from evalstream.errors import EvalstreamError
 from evalstream.kafka.client.async_producer import AsyncProducer
 from evalstream.model.result import RunnerCall
 from evalstream.replay import backlog
@@ -59,7 +58,7 @@ class Follower(SideService):
 
     async def run(self) -> None:
         kafka, health = self._config.kafka, self._health
-        with self._monitored(self._series, self._config.http):
+        with self._monitored(self._series, self._config.http, spare_port=6068):
             if not await self._connect(kafka.bootstrap_servers, self._prepare):
                 return
             health.unready = f"reading {self._config.outputs.retries}"
@@ -83,6 +82,7 @@ class Follower(SideService):
                         self._replay.supervise(scoring, producer),
                         feed.read(attempts.take_record),
                         self._do_chores(attempts, plan, producer),
+                        self._give_up_on_stall(),
                     )
 
     def _prepare(self) -> None:
@@ -104,8 +104,6 @@ class Follower(SideService):
                 health.waiting("results", f"Kafka has confirmed no result. {cause}")
             else:
                 health.done("results")
-            if stall := health.longer_than(health.stall_timeout):
-                raise EvalstreamError(f"Giving up: {stall}.")
             if not attempts.started:
                 continue
             self._gauges = _measure(attempts, plan)

@@ -7,7 +7,7 @@ import logging
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from evalstream.config.keys import Config
+from evalstream.config.keys import Config, RunnerConfig
 from evalstream.llm.settings import JudgeConfig
 
 log = logging.getLogger("evalstream")
@@ -53,12 +53,15 @@ def followers_share(config: Config) -> Config:
         }
         return judge.model_copy(update=limits)
 
+    def slow_down(runner: RunnerConfig) -> RunnerConfig:
+        try:
+            rate = float(runner.options["rate"])
+        except (KeyError, TypeError, ValueError):
+            return runner  # It has no rate, or one that `assemble` will refuse.
+        return runner.model_copy(update={"rate": rate / SHARE})
+
     judges = {name: cut(judge) for name, judge in config.judges.items()}
-    runners = {
-        name: runner.model_copy(update={"rate": float(rate) / SHARE} if rate else {})
-        for name, runner in config.runners.items()
-        for rate in [runner.options.get("rate")]
-    }
+    runners = {name: slow_down(runner) for name, runner in config.runners.items()}
     judge = config.judge and cut(config.judge)
     return config.model_copy(update={"judge": judge, "judges": judges, "runners": runners})
 

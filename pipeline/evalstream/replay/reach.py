@@ -20,7 +20,7 @@ _FIRST_MARGIN = 900
 
 
 @dataclass
-class OffsetRanges:
+class Reach:
     first: float
     last: float
     """All that is to be read lies from `first` to before `last`."""
@@ -32,8 +32,8 @@ class OffsetRanges:
     def includes(self, item: Item, seconds: float) -> bool:
         if not isinstance(item, StreamedBatch):
             return False
-        span = self.crossing.get(session_key(item.metadata.assistant_id, item.metadata.session_id))
-        return span is not None and span[0] <= seconds <= span[1]
+        times = self.crossing.get(session_key(item.metadata.assistant_id, item.metadata.session_id))
+        return times is not None and times[0] <= seconds <= times[1]
 
 
 def session_key(assistant_id: str | None, session_id: str) -> Session:
@@ -44,31 +44,31 @@ def at(seconds: float) -> datetime:
     return datetime.fromtimestamp(max(0, seconds), UTC)
 
 
-async def find_spans(
+async def find_reach(
     replay: Replay, database: sqlite3.Connection, reader: Input, since: float, until: float
-) -> OffsetRanges:
+) -> Reach:
     """Looks further and further out, until every such session has a pause on both sides."""
     idle, now = reader.config.session_idle, time.time()
-    spans = OffsetRanges(since, until, {}, set())
+    reach = Reach(since, until, {}, set())
     margin = max(_FIRST_MARGIN, 2 * (idle or 0))
     while idle is not None:
-        spans = OffsetRanges(since, until, {}, set())
+        reach = Reach(since, until, {}, set())
         await _note_turns(replay, database, reader, since - margin, until + margin)
         for session, first, last in _unbroken_sessions(database, idle):
             if last < since or first >= until:
                 continue
             if last + idle > now:
-                spans.open.add(session)
+                reach.open.add(session)
             if first < since or last >= until:
-                known = spans.crossing.get(session, (first, last))
-                spans.crossing[session] = known[0], last
+                known = reach.crossing.get(session, (first, last))
+                reach.crossing[session] = known[0], last
                 # Record times are whole milliseconds.
-                spans.first = min(spans.first, first - 0.0005)
-                spans.last = max(spans.last, last + 0.0005)
-        if since - margin < spans.first - idle and spans.last + idle < until + margin:
+                reach.first = min(reach.first, first - 0.0005)
+                reach.last = max(reach.last, last + 0.0005)
+        if since - margin < reach.first - idle and reach.last + idle < until + margin:
             break
         margin *= 8
-    return spans
+    return reach
 
 
 async def _note_turns(

@@ -11,7 +11,7 @@ from functools import partial
 
 import pytest
 
-from evalstream.cli.destination import destination
+from evalstream.cli.output_file import output_file
 from tests.support.cli import read_lines, write_lines
 from tests.support.made_up_results import result, write
 from tests.support.servers import AssistantServer, JudgeServer, Reply
@@ -175,7 +175,7 @@ def test_a_fifo_is_written_to_and_stays_one():
 def test_a_replaced_file_keeps_its_links_and_mode(folder, link):
     os.chmod("keep.jsonl", 0o640)
     link("keep.jsonl", "other")
-    with destination("other") as out:
+    with output_file("other") as out:
         out.write(b"new")
         assert (folder / "keep.jsonl").read_text() == OLD
     assert (folder / "keep.jsonl").read_text() == "new"

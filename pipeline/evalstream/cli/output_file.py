@@ -102,7 +102,7 @@ class _Replacement(OutputFile):
 
 
 @contextmanager
-def destination(name: str, reads: Sequence[str | Path] = ()) -> Iterator[OutputFile]:
+def output_file(name: str, reads: Sequence[str | Path] = ()) -> Iterator[OutputFile]:
     """Opens `name`, or standard output for `-`. `reads` are the command's files and folders.
 
     Enter it before any slow or paid work: it raises at once if the place can't be written to.
