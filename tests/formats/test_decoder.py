@@ -428,8 +428,8 @@ def test_a_databases_own_id_gives_way(name):
     ("time", "form"),
     [(20240115, "%Y%m%d"), ("202401151030", "%Y%m%d%H%M"), (20240115103000, "%Y%m%d%H%M%S")],
 )
-def test_a_time_in_bare_digits_needs_its_form(time, form):
-    assert "time_format" in refusal(FLAT | {"timestamp": time}).detail
+def test_a_time_in_bare_digits_is_no_unix_time(time, form):
+    assert one(FLAT | {"timestamp": time}).batch.event_time.strftime(form) == str(time)
     for logged in (time, 1705316400):
         read = one(FLAT | {"timestamp": logged}, time_format=form).batch.event_time
         assert read.date().isoformat() == "2024-01-15"
@@ -441,6 +441,7 @@ def test_a_time_in_bare_digits_needs_its_form(time, form):
         ('["a", {"text": "b"}]', ["a", "b"]),
         ("[]", []),
         ("[1]", "[1]"),
+        ('[{"price": 25, "text": "Boils fast"}]', '[{"price": 25, "text": "Boils fast"}]'),
         ([{"lc": 1, "kwargs": {"page_content": "a"}}], ["a"]),
     ],
 )

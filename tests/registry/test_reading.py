@@ -184,6 +184,7 @@ def protobuf_types():
         message_type {{ name: "Log" nested_type {{ name: "Turn"
             {" ".join(field(n, *each) for n, each in enumerate(kinds.items(), 1))}
             {field(20, "users", ".shop.User", "REPEATED")}
+            {field(22, "history", ".shop.User", "REPEATED")}
             {field(21, "counts", ".shop.Log.Turn.CountsEntry", "REPEATED")}
             nested_type {{ name: "CountsEntry" options {{ map_entry: true }}
                 {field(1, "key", "INT32")} {field(2, "value", "SINT64")} }}
@@ -195,7 +196,7 @@ def protobuf_types():
 
 POOL, ProtoTurn = protobuf_types()
 UNSET = {"query": "", "response": "", "big_number": 0, "cached": False, "warmth": 0.0, "blob": ""}
-UNSET |= {"env": "UNSET"}
+UNSET |= {"env": "UNSET", "users": [], "counts": {}}
 
 
 @pytest.mark.parametrize("in_header", [False, True])

@@ -408,6 +408,7 @@ def test_a_handler_that_returns_no_answer_leaves_it_to_the_model(returned):
             False,
         ),
         ("Suggest a title for my essay", "Sea", "Write a title for this chat.", True),
+        ("Which sea?", "The Baltic.", "Generate a title from the user's first message.", True),
     ],
 )
 def test_only_a_title_for_the_chat_is_passed_over(question, first, prompt, is_title):
@@ -417,6 +418,12 @@ def test_only_a_title_for_the_chat_is_passed_over(question, first, prompt, is_ti
         step(3, 1, 3, 8, model(prompt, "The Quiet Sea")),
     ).batch
     assert batch.assistant == (first if is_title else "The Quiet Sea")
+
+
+def test_an_answer_of_true_stands_if_a_model_gave_it_or_no_call_is_traced():
+    root = step(1, None, 0, 9, chain(QUESTION, "True"))
+    calls = step(2, 1, 1, 4, model(QUESTION, "True")), step(3, 1, 5, 8, model("Check.", "safe"))
+    assert turn_of(root).batch.assistant == turn_of(root, *calls).batch.assistant == "True"
 
 
 def test_a_parent_of_zeros_is_no_parent():
@@ -431,6 +438,7 @@ def test_a_parent_of_zeros_is_no_parent():
     ("given", "is_question"),
     [
         ("Why does print show <Foo object at 0x7f3a>?", True),
+        ('"<Foo object at 0x7f3a>"', False),
         ("Ask(request=<Foo object at 0x7f3a>)", False),
         ("request=<Foo object at 0x7f3a> user=7", False),
     ],

@@ -17,6 +17,7 @@ from evalstream.formats.embedded import opened
 from evalstream.model.text import one_line
 
 _PASSAGE_KEYS = ("page_content", "pageContent", "content", "text")
+_DOCUMENT_KEYS = {*_PASSAGE_KEYS, "metadata", "id", "score", "source", "type", "lc", "kwargs"}
 # Not `[1] Parcels are…`, which is how many prompts number their documents.
 _ARRAY_STARTS = ('["', "['", "[{", "[]", "[ ", "[\n")
 _COMPACT_TIME = re.compile(r"20\d\d[01]\d[0-3]\d(\d{4}|\d{6}|\d{9})?")
@@ -94,8 +95,14 @@ def as_context(value: Any) -> Any:
 
 
 def opened_context(text: str) -> Any:
-    """Exports of databases keep a list of passages as JSON in a string."""
-    return as_context(opened(text)) if text.startswith(_ARRAY_STARTS) else text
+    """Exports of databases keep a list of passages as JSON in a string. A list of other records
+    stays as it is, since any of their fields may ground the answer."""
+    found = opened(text) if text.startswith(_ARRAY_STARTS) else None
+    return as_context(found) if isinstance(found, list) and all(map(_is_passage, found)) else text
+
+
+def _is_passage(value: Any) -> bool:
+    return _DOCUMENT_KEYS.issuperset(value) if isinstance(value, dict) else isinstance(value, str)
 
 
 def _passage(value: Any) -> str:
@@ -176,6 +183,6 @@ def _parse_time(value: Any, time_format: str | None) -> datetime:
         if seconds > _MOST_SECONDS:
             seconds /= 1000
     # As Unix time, 202401151030 is in 1976 and 20240115103000 in 2611.
-    if not 1e9 < seconds < 1e10 and _COMPACT_TIME.fullmatch(as_id(value)):
-        raise ValueError
+    if not 1e9 < seconds < 1e10 and _COMPACT_TIME.fullmatch(digits := as_id(value)):
+        return datetime.strptime(digits.ljust(17, "0"), "%Y%m%d%H%M%S%f")
     return datetime.fromtimestamp(seconds, UTC)

@@ -26,7 +26,7 @@ _ASKS_FOR_TITLE = re.compile(
 )
 _TITLE_OF_CHAT = re.compile(
     r"\b(chat|conversation|thread|session)\b[^.?\n]{0,30}\btitle\b"
-    r"|\btitle\b[^.?\n]{0,80}\b(chat|conversation|thread|session)\b",
+    r"|\btitle\b[^.?\n]{0,80}\b(chat|conversation|thread|session|(first|user's) message)\b",
     re.IGNORECASE,
 )
 _LONGEST_TITLE = 100
@@ -132,7 +132,7 @@ def _outside(calls: list[Node], nodes: list[Node], build: Builder) -> _Outside:
         if not found.asked and (asked := steps.asked(step.span, build.reader)):
             found.top, found.asked = step, asked
         if found.answer is None:
-            found.answer = _answer_of(step, build) or _reply_in(step, calls, build)
+            found.answer = _answer_of(step, calls, build) or _reply_in(step, calls, build)
         if found.answer is None and step.span["status"] == "error":
             found.has_failed = not build.is_chosen_by("status")
             if found.has_failed:
@@ -140,9 +140,16 @@ def _outside(calls: list[Node], nodes: list[Node], build: Builder) -> _Outside:
     return found
 
 
-def _answer_of(step: Node, build: Builder) -> Message | None:
+def _answer_of(step: Node, calls: list[Node], build: Builder) -> Message | None:
     answer = steps.answered(step.span, build.reader)
-    return None if answer is None or answer.text.lower() in _NO_ANSWERS else answer
+    if answer is None or not calls or (word := answer.text.lower()) not in _NO_ANSWERS:
+        return answer
+    # "True" is the answer to some questions, and then a model has said it.
+    return answer if any(r.text.strip().lower() == word for r in _replies(calls, build)) else None
+
+
+def _replies(calls: list[Node], build: Builder) -> list[Message]:
+    return [reply for call in calls[:_CALLS_AFTER_ANSWER] for reply in _messages(call, build)[-1:]]
 
 
 def _around(call: Node) -> list[Node]:
@@ -159,8 +166,7 @@ def _reply_in(step: Node, calls: list[Node], build: Builder) -> Message | None:
     it, the longest is the answer, and the others are routes and grades."""
     if not (state := steps.returned_texts(step.span)):
         return None
-    replies = [reply for c in calls[:_CALLS_AFTER_ANSWER] for reply in _messages(c, build)[-1:]]
-    kept = [reply for reply in replies if reply.text.strip() in state]
+    kept = [reply for reply in _replies(calls, build) if reply.text.strip() in state]
     return max(kept, key=lambda reply: len(reply.text), default=None)
 
 

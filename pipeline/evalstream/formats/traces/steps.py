@@ -30,7 +30,7 @@ _TOOL_INPUTS = ("gen_ai.tool.call.arguments", "ai.toolCall.args", "ai.toolCall.i
 _TOOL_OUTPUTS = ("gen_ai.tool.call.result", "ai.toolCall.result", "ai.toolCall.output", *_OUTPUTS)
 # A tracer writes this for what it can't serialise, such as a stream.
 _PRINTED_OBJECT = re.compile(r"<[^<>]*(?:<\w+>[^<>]*)* at 0x[0-9a-fA-F]+>")
-_STARTS_AS_PRINTED = re.compile(r"\s*([<(\[{]|[\w.]+[(=])")
+_STARTS_AS_PRINTED = re.compile(r"""[\s"']*([<(\[{]|[\w.]+[(=])""")
 _JSON = "application/json"
 _JSON_KEYS = ("ai.toolCall.result", "ai.toolCall.output")
 _LONGEST_ERROR = 1000
