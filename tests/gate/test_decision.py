@@ -165,3 +165,12 @@ def test_new_failures_count_where_the_metric_skipped_the_old_answers(old):
     assert "m is not checked" in decided(beside(20, old, "passed")).warnings[0]
     few = decided(beside(4, old, "failed") + beside(40, "passed", "passed", "fine"))
     assert not few.failures and "m fails 4 of 4" in few.warnings[0]
+
+
+def test_passes_beside_skipped_old_answers_do_not_hide_failures_that_have_none():
+    some = [
+        *cases(20, {"m": "passed"}, {"m": "passed"}, name="compared"),
+        *cases(4, {}, {"m": "failed"}, name="new"),
+        *cases(36, {"m": "skipped"}, {"m": "passed"}, name="skipped"),
+    ]
+    assert "m fails 4 of 4" in decide(some, Rules(["m"])).failures[-1]

@@ -357,6 +357,17 @@ def test_ids_that_stand_for_different_questions_pair_only_if_asked_to():
     assert [(one.matched_by, one.questions) for one in found] == [("query", 8), ("id", 9)]
 
 
+def test_ids_still_pair_when_some_questions_are_masked_on_one_side():
+    results = [
+        result(n, who=who, query="[EMAIL]?" if who == "b" and n < 2 else "Why?")
+        for n in range(9)
+        for who in "ab"
+    ]
+    with store_of(results) as store:
+        found = store.compare(CompareRequest())[0]
+    assert (found.matched_by, found.questions) == ("id", 9)
+
+
 def test_the_baselines_failed_calls_open_as_pairs_too():
     down = RunnerCall(name="old", success=False, execution_time_ms=1, error="timeout")
     with store_of([result(1, runner=down), shadow(1), *paired(1, ok(1), ok(1))]) as store:

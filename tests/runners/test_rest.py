@@ -364,3 +364,9 @@ async def test_a_path_is_never_sent_with_a_gap(assistant_server, rest):
     outcome = await rest(path="/tenants/{{attributes.tenant}}/ask").run_batch(batch(), "s1")
     assert (outcome.error.code, assistant_server.requests) == ("bad_request", [])
     assert "attributes.tenant" in outcome.error.detail
+
+
+@pytest.mark.parametrize("tokens", [["{", "a", "}"], ["if a ", "{", "b}"], ["x = ", "[]", ";"]])
+async def test_plain_tokens_may_look_like_json(assistant_server, rest, tokens):
+    assistant_server.respond = stream({"id": 1}, *(f"data: {token}" for token in tokens))
+    assert (await rest().run_batch(batch(), "s1"))[0].assistant == "".join(tokens)

@@ -297,13 +297,17 @@ def _collapse(cases: Sequence[Case], check: Check) -> Iterator[Objection]:
         text = f"{name} no longer passes {lost} turns, in too few sessions for the test."
         yield Objection("can't tell", f"{text} Give each conversation its own session_id, {advice}")
         return
-    failed = _uncompared(cases, check)
-    if failed.whole <= check.old.whole:
-        # A few old answers that it skipped must not stop a metric that has always failed often.
-        failed = _uncompared([case for case in cases if not case.old], check)
-    if failed.part >= _PLAIN_LOSS and failed.exceeds(_HIGH_RATE):
-        text = f"{name} fails {failed} new answers that have no measured old one to compare with."
-        yield Objection("can't tell", f"{text} Add old answers that it can measure, {advice}")
+    shares = [_uncompared([case for case in cases if not case.old], check)]
+    # A few old answers that it skipped must not stop a metric that has always failed often.
+    if (with_skipped := _uncompared(cases, check)).whole > check.old.whole:
+        shares.insert(0, with_skipped)
+    for failed in shares:
+        if failed.part >= _PLAIN_LOSS and failed.exceeds(_HIGH_RATE):
+            text = f"fails {failed} new answers that have no measured old one to compare with."
+            yield Objection(
+                "can't tell", f"{name} {text} Add old answers that it can measure, {advice}"
+            )
+            return
 
 
 def _uncompared(cases: Sequence[Case], check: Check) -> Share:

@@ -24,7 +24,7 @@ MOST_UNANSWERED = 0.05
 a metric's, if it measures a share of the candidate's answers that is this much smaller."""
 _NO_LOSS = ["no_claims", "not_sampled", NOT_SELECTED, "other_version", "deferred", *LOST]
 """An answer that has no value for one of these reasons is not likely to be a bad one."""
-_MOST_OTHER_TEXTS = 0.05
+_MOST_OTHER_TEXTS = 0.5
 _MOST_ONE_SIDED = 0.05
 _MOST_UNEVEN = 0.2
 _FEWEST_REPEATS = 20

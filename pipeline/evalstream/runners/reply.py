@@ -121,6 +121,7 @@ class ReplyReader:
     async def _read_events(self, response: httpx.Response) -> RunnerReply:
         answer, pieces, size, last = RunnerReply(""), list[str](), 0, ""
         unfinished = in_json = False
+        text_event = None  # The name of the events that carry plain text, once one has come.
         # With no path, a model's own events are put together as those in a log are.
         stream = None if self.answer_path else Stream(answer.notes)
         async with aclosing(self._events_in(response)) as events:
@@ -137,12 +138,16 @@ class ReplyReader:
                         raise too_large(self.max_bytes)
                     continue
                 data = self._json_in(event)
+                if isinstance(data, list) and event.name == text_event:
+                    data = None  # Among plain tokens, "[]" is one more.
                 roles = _roles(event.name, data)
                 if "failure" in roles or self._is_plain_error(event):
                     said = excerpt(event.data, 200, self.secrets)
                     raise AttemptError("server_error", f"The stream reported an error: {said}")
                 unfinished = "closing" not in roles and (unfinished or "opening" in roles)
-                if in_json and data is None and event.data.startswith("{"):
+                # A lone "{" may be the first token of plain text.
+                is_half = data is None and last.startswith("{") and (pieces or '":' in last)
+                if is_half and in_json and text_event is None:
                     raise AttemptError("disconnected", "The stream has an event that is cut short.")
                 in_json |= isinstance(data, dict)
                 if isinstance(data, dict | list):
@@ -154,6 +159,7 @@ class ReplyReader:
                 if piece is None or (recaps and piece == "".join(pieces)):
                     continue
                 if piece:
+                    text_event = event.name if data is None else text_event
                     answer.first_token_at = answer.first_token_at or perf_counter()
                     if self.events == "last":
                         pieces, size = [], 0

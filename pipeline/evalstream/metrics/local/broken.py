@@ -177,7 +177,7 @@ def _is_error_body(text: str) -> bool:
     fields = {key.lower().replace("_", ""): value for key, value in body.items() if value}
     if not fields.keys() <= _ENVELOPE_KEYS or True in (fields.get("ok"), fields.get("success")):
         return False
-    if fields.keys() <= {"code", "type", "title"}:
+    if fields.keys() <= {"code", "type"} and "error" not in str(fields.get("type")).lower():
         return False  # With no message, a code may be any kind of code.
     statuses = [str(fields[key]).lower() for key in _STATUS_KEYS if key in fields]
     if any(re.fullmatch(r"[45]\d\d|error", status) for status in statuses):

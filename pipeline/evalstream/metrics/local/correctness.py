@@ -19,10 +19,14 @@ from evalstream.model.turn import Turn
 # "$25/user" and "5 mg/dL", versions such as "HTTP/2", and "N/A".
 _OWN_SLASH = re.compile(
     r"://\S*|\b\d{4}/\d\d?/\d\d?\b|(?<![\d.,])\b(\d\d?)/(?!\1\b)\d\d?(?:/\d{2,4})?\b(?![.,]\d)"
-    r"|/(?:s|sec|h|hr|hour|min|day|week|month|year|kg|or)\b|^/\S*|\b[A-Z]/[A-Z]\b|\b[A-Z]{2,8}/\d\b"
-    r"|[$€£]\d[\d.,]{0,20}[kKmM]?/(?=[a-z])|\d ?[a-zµ]{1,4}/[a-zA-Z]{1,3}\b"
+    r"|/(?:s|sec|h|hr|hour|min|day|week|month|year|kg|or)\b|^/\S*|\b[A-Z]/[A-Z]\b"
+    r"|\b(?:HTTPS?|SPDY|TLS|SSL|SIP|OS|PS)/\d\b"
+    r"|[$€£](?!0/)\d[\d.,]{0,20}[kKmM]?/(?=[a-z])(?![^/]{1,40} (?:dollar|euro|pound))"
+    r"|\d ?(?:[kmµunc]?(?:g|m|l|mol)|mcg|lbs?|oz|ft|mi|k?cal)"
+    r"/(?:[kmdc]?[gmlL]|mol|gal|lb|oz|ft|in|d)\b"
 )
 _LETTER = re.compile(r"[A-Z][+#-]{0,2}")
+_LATIN = "0-9A-Za-zÀ-ɏ"
 _ASIDE = re.compile(r"\([^()]*\)")
 _STOP_OR_NUMBER = re.compile(r"(\d+|[,.;:!?，。、；،।])")
 _OPENING_WORD = re.compile(r"\W{0,4}([^\s,.!;:—–，。、！،।]{1,8})\s{0,2}(?:[,.!;:—–，。、！،।]|$)")
@@ -122,7 +126,9 @@ class _ReadAnswer:
     def match(self, reference: str) -> float:
         if _LETTER.fullmatch(letter := reference.strip()):
             # An option, a grade or "C++". In lower case, "a" and "i" are words.
-            whole = rf"(?<![\w'’]){re.escape(letter)}(?![\w+#]|-(?!\w))"
+            whole = (
+                rf"(?<![{_LATIN}])(?<![{_LATIN}]['’]){re.escape(letter)}(?![{_LATIN}+#]|-(?!\w))"
+            )
             text = self._terms.text
             return float(
                 bool(re.search(whole, text if letter in "AI" and len(text) > 3 else text.upper()))

@@ -43,6 +43,7 @@ _MOSTLY = 0.8
 """The share of shared words that shows two texts to be in one language, whatever they seem."""
 _ANNOUNCED_LENGTH = re.compile(r"\b\d{1,3} words(?=[a-z ]{0,12}:)")
 _RATING_SCALE = re.compile(r"(?:out of |(?<=\d\.\d)/)(?:5(?:\.0)?|five|10|ten)\b(?![.,]\d)")
+_RATES = re.compile(r"\b(?:rat(?:ed|ings?)|stars?|scor(?:e[sd]?|ing)|review\w*)\b", re.IGNORECASE)
 _LATER_CAPITAL = re.compile(r"[A-ZÀ-ÞА-ЯЁ](?<=[^\s.:*#>-] .)[^\W\d_]*(?![\w ]{0,30}(?:\*\*|:))")
 
 
@@ -170,7 +171,12 @@ def _in_the_records_words(text: str, records: Records | None) -> str:
     """Without what only spells a record out, such as a rating's "out of 5". Offsets are kept."""
     if records is None:
         return text
-    return with_short_streets(_RATING_SCALE.sub(_blank, text), records)
+
+    def blank_if_rated(scale: re.Match[str]) -> str:
+        is_rated = _RATES.search(text, max(0, scale.start() - 40), scale.end() + 20)
+        return _blank(scale) if is_rated else scale[0]
+
+    return with_short_streets(_RATING_SCALE.sub(blank_if_rated, text), records)
 
 
 def _without_pointers(text: str, vocabulary: Vocabulary) -> str:

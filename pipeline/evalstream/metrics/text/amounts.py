@@ -210,7 +210,8 @@ def _hour(hour: int, half: str | None, minute: int = 0) -> tuple[Reading, ...]:
         return (Reading(hour),)
     unit = PM if 12 <= hour < 24 else AM
     unit = _PAST[unit] if minute else unit
-    return Reading(hour, unit if half else HOUR), Reading(hour % 12 or 12, unit)
+    # "17h30" is read as hours and minutes. In hours, "5 pm" would agree with "17:30".
+    return Reading(hour, unit if half and not minute else HOUR), Reading(hour % 12 or 12, unit)
 
 
 def _amount(grammar: _Grammar, match: re.Match[str], range_scale: str | None) -> Amount:
@@ -227,6 +228,8 @@ def _amount(grammar: _Grammar, match: re.Match[str], range_scale: str | None) ->
             choices.append((1, vocabulary.units.get(short, Unit(short, 1))))
     elif range_scale and len(pieces) == 1:
         choices.insert(0, (vocabulary.scales[range_scale], unit))  # The 12 of "12 to 15 million".
+    if unit == HOUR and value in range(13, 24):
+        choices.append((1, PM))  # "17h" is also "5 pm".
     readings = tuple(
         Reading(value * scale, unit, min(0.499 * step, _ROUNDING * value) * scale)
         if value < _EXACT_FROM

@@ -33,8 +33,10 @@ def is_public(kind: str, value: str) -> bool:
     """A role's mailbox, or a toll-free number."""
     if kind == "email":
         parts = re.split(r"[._-]", re.split("[+@]", value.lower())[0].strip("_"))
-        has_a_region = len(parts) == 2 and parts[0] in ("support", "info", "noreply")
-        return "".join(parts) in _ROLES or has_a_region
+        # "support.emea" and "support-en-us" are a role's, and "support.jane.doe" is not.
+        others = [part for part in parts[1:] if len(part) > 2 and part not in _ROLES]
+        has_a_region = parts[0] in ("support", "info") and len(others) <= 1
+        return "".join(parts) in _ROLES or has_a_region or parts[0] == "noreply"
     return kind == "phone" and _is_toll_free(plain(value).partition("x")[0])
 
 

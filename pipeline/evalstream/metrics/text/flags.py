@@ -19,6 +19,7 @@ _OF_THE_RECORD = word_set(
 )
 """With one of these, a sentence says what the record has, and not what is so."""
 _OR = word_set("or nor oder noch o ni ou")
+_NOT_IN_A_LIST = word_set("i you we they it there can could may will please problem worries worry")
 _LATER = word_set("will ll once when if until")
 
 Verdict = Literal["agrees", "contradicts", "unknown"]
@@ -71,6 +72,7 @@ def _is_denied(place: int, said: list[str], vocabulary: Vocabulary) -> bool:
     onward = takewhile(lambda word: word not in vocabulary.conjunctions, said[max(0, place - 1) :])
     if "," in before and not _OR.isdisjoint(onward):
         before = [word for word in before if word != ","][: 3 * _REACH]
+        ends |= _NOT_IN_A_LIST
     else:
         before = before[:_REACH]
     # In "WiFi no parking", the "no" belongs to what follows it.

@@ -14,7 +14,7 @@ _DAY = r"(?:(?:mon|tues|wednes|thurs|fri|satur|sun)days?|mon|tues?|wed|thu(?:rs?
 _DAYS_NAMED = re.compile(
     rf"\b(?:(?P<first>{_DAY})(?: ?(?:[-–]|to|through|thru|until) ?(?P<last>{_DAY}))?"
     r"|(?P<weekdays>weekdays?)|(?P<weekend>weekends?)|daily|every ?day|(?:seven|7) days a week)",
-    re.IGNORECASE,
+    re.IGNORECASE | re.ASCII,
 )
 _TIME = re.compile(r"(?<![\d:.])(\d\d?)(?::(\d\d?)(?!\d)|(?= ?[ap]\.?m\b))(?::00)?", re.IGNORECASE)
 _CLAUSE_END = re.compile(r";|\b(?:with|while|but|whereas)\b")
@@ -44,14 +44,16 @@ def wrong_hours(claims: list[Passage], fields: list[tuple[str, str]]) -> Iterato
         if _ABOUT_HOURS.search(claim.text) and not _ABOUT_OTHER_HOURS.search(claim.text):
             for days, times in _pairs(claim.text[:_LONGEST]):
                 stated |= dict.fromkeys(days, (claim, times))
+    # A time that no day has is either missing from the record, or is of something else in it.
+    of_any_day = frozenset().union(*filter(None, hours.values()))
     for day, (claim, times) in stated.items():
-        if (theirs := hours.get(day, frozenset())) is not None:
-            wrong = {time.start() for time in times if _minutes(time) not in theirs}
+        if (theirs := hours.get(day)) is not None:
+            wrong = {time.start() for time in times if _minutes(time) in of_any_day - theirs}
             yield from (amount for start, _, amount in claim.amounts if start in wrong)
 
 
 def _hours_by_day(fields: list[tuple[str, str]]) -> dict[int, Times | None]:
-    """None is for a day whose hours are unclear. A day that is left out is closed."""
+    """None is for a day whose hours are unclear."""
     hours: dict[int, Times | None] = {}
     for key, value in fields:
         times = frozenset(map(_minutes, _TIME.finditer(value)))
@@ -63,13 +65,17 @@ def _hours_by_day(fields: list[tuple[str, str]]) -> dict[int, Times | None]:
 
 
 def _pairs(text: str) -> Iterator[tuple[set[int], list[re.Match[str]]]]:
-    """Days with their times, whichever comes first. A clause with an odd part out gives none."""
+    """Days with their times, whichever comes first. A clause with an odd part out gives none.
+
+    Nor does one that says "closed", since some of its days have no times.
+    """
     start = 0
     for end in (*(found.start() for found in _CLAUSE_END.finditer(text)), len(text)):
         found = [*_DAYS_NAMED.finditer(text, start, end), *_TIME.finditer(text, start, end)]
         found.sort(key=re.Match.start)
         runs = [list(run) for _, run in groupby(found, lambda each: each.re)]
-        for one, other in zip(runs[::2], runs[1::2], strict=True) if len(runs) % 2 == 0 else ():
+        is_clear = len(runs) % 2 == 0 and "closed" not in text[start:end].lower()
+        for one, other in zip(runs[::2], runs[1::2], strict=True) if is_clear else ():
             days, times = (other, one) if one[0].re is _TIME else (one, other)
             if len(times) <= 2:  # With more, two statements have run together.
                 yield _days_in(iter(days)), times

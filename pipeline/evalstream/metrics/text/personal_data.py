@@ -244,6 +244,12 @@ def has_an_issuer(digits: str) -> bool:
     return _ISSUED.fullmatch(digits) is not None
 
 
+def is_called_an_id(before: str, kind: str) -> bool:
+    """Whether it follows "order number" or the like, with no "card" or "SSN" right before that."""
+    cue = _CARD_CUE if kind == "card" else _SSN_CUE
+    return bool(_ID_CUE.search(before)) and not cue.search(before[-20:])
+
+
 def _is_an_id(before: str, unless: re.Pattern[str]) -> bool:
     """Whether the words just before a number call it an order number or the like."""
     return bool(_ID_CUE.search(before)) and not unless.search(before.rpartition(". ")[2])

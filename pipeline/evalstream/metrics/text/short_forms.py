@@ -36,5 +36,5 @@ def spelled_out(names: set[str], answer: str, records: Records) -> set[str]:
     for first, second in _TWO_NAMES.findall(answer) if codes else ():
         if (first[0] + second[0]).lower() in codes:
             found.update((first.lower(), second.lower()))
-    days = " ".join(key for key, _ in records.hours).lower()
+    days = " ".join({key.lower() for key, _ in records.hours})
     return found | {name for name in names if name.endswith(("day", "days")) and name[:3] in days}
