@@ -121,15 +121,15 @@ class RescaleRun:
                     raise RunFailed("the workers didn't share the partitions")
                 time.sleep(_SETTLED_SECONDS)
 
+            # Before any worker reads. A burst reaches one partition after another and is scored in
+            # that order, which would count as a pause of the later ones.
+            topics.fill(map(bench.traffic.for_a_judge().message, range(30_000)))
             for count in (2, 1):
                 started = (
                     Worker(topics, bench.folder, settings, self.release) for _ in range(count)
                 )
                 workers += map(stack.enter_context, started)
                 until_settled()
-                if count == 2:
-                    topics.fill(map(bench.traffic.for_a_judge().message, range(30_000)))
-                    time.sleep(_SETTLED_SECONDS)
             workers.pop().stop()
             until_settled()
             # The last stop is not measured, so it must find nothing left to repeat.

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import tracemalloc
 from dataclasses import dataclass
 from datetime import timedelta, timezone
 
@@ -77,3 +78,13 @@ def test_a_dataclass_gives_only_its_fields():
 def test_an_id_is_the_documented_hash(text):
     array = json.dumps(["turn", "", "a", text, "q", None], ensure_ascii=False, separators=",:")
     assert result_id("turn", "", "a", text, "q") == hashlib.sha256(array.encode()).hexdigest()
+
+
+def test_a_request_keeps_no_more_memory_than_its_text():
+    request = {"content": "x" * 20_000}
+    tracemalloc.start()
+    try:
+        kept = encode_json(request)
+        assert tracemalloc.get_traced_memory()[0] < 2 * len(kept)
+    finally:
+        tracemalloc.stop()

@@ -12,9 +12,11 @@ from evalstream.model.text import mend
 
 def encode_json(value: object) -> bytes:
     try:
-        return orjson.dumps(value, option=orjson.OPT_UTC_Z | orjson.OPT_PASSTHROUGH_DATACLASS)
+        data = orjson.dumps(value, option=orjson.OPT_UTC_Z | orjson.OPT_PASSTHROUGH_DATACLASS)
     except orjson.JSONEncodeError:  # Broken Unicode, or an object that pydantic knows better.
         return to_json(mend(value))
+    # orjson's buffer is many times the size of its text, and a request is kept until its reply.
+    return memoryview(data).tobytes()
 
 
 def decode_json(data: bytes) -> Any:
