@@ -78,7 +78,11 @@ async def test_a_first_batch_that_its_successor_overtook_is_not_lost(apache_kafk
 class Doubting(Producer):
     """Is told of no offset in so many of its reports."""
 
-    blanks = 0
+    blanks = sends = 0
+
+    def _produce(self, client, write):
+        self.sends += 1
+        super()._produce(client, write)
 
     def _reported(self, write, error, sent):
         if error is None and self.blanks:
@@ -110,7 +114,7 @@ def test_nothing_is_sent_again_once_the_producer_is_closing(embedded_broker):
     producer, topic, codes = doubting(embedded_broker, 1)
     wait_until(lambda: read_all(embedded_broker, topic))
     producer.close()
-    assert (codes, len(read_all(embedded_broker, topic))) == (["purged"], 1)
+    assert (codes, producer.sends) == (["purged"], 1)
 
 
 async def test_writes_keep_their_order_as_a_backlog_comes_and_goes(embedded_broker):
