@@ -435,10 +435,21 @@ def test_a_time_in_bare_digits_is_no_unix_time(time, form):
         assert read.date().isoformat() == "2024-01-15"
 
 
+@pytest.mark.parametrize("time", [20241315, "202413151030", "202401152530", 20240115106100])
+def test_bare_digits_that_are_no_date_are_not_read_as_another(time):
+    assert "time_format" in refusal(FLAT | {"timestamp": time}).detail
+
+
+@pytest.mark.parametrize("time", ["20240115103000123", "20240115103059999"])
+def test_bare_digits_keep_their_milliseconds(time):
+    assert one(FLAT | {"timestamp": time}).batch.event_time.strftime("%Y%m%d%H%M%S%f")[:17] == time
+
+
 @pytest.mark.parametrize(
     ("context", "read"),
     [
         ('["a", {"text": "b"}]', ["a", "b"]),
+        ('["a", null]', ["a"]),
         ("[]", []),
         ("[1]", "[1]"),
         ('[{"price": 25, "text": "Boils fast"}]', '[{"price": 25, "text": "Boils fast"}]'),

@@ -370,3 +370,9 @@ async def test_a_path_is_never_sent_with_a_gap(assistant_server, rest):
 async def test_plain_tokens_may_look_like_json(assistant_server, rest, tokens):
     assistant_server.respond = stream({"id": 1}, *(f"data: {token}" for token in tokens))
     assert (await rest().run_batch(batch(), "s1"))[0].assistant == "".join(tokens)
+
+
+@pytest.mark.parametrize("half", ["{", '{"ans'])
+async def test_a_first_piece_that_is_cut_short_is_no_answer(assistant_server, rest, half):
+    assistant_server.respond = stream({"id": 1}, f"data: {half}")
+    assert (await rest().run_batch(batch(), "s1")).error.code == "disconnected"

@@ -426,6 +426,12 @@ def test_an_answer_of_true_stands_if_a_model_gave_it_or_no_call_is_traced():
     assert turn_of(root).batch.assistant == turn_of(root, *calls).batch.assistant == "True"
 
 
+@pytest.mark.parametrize("returned", ["null", "None"])
+def test_a_handler_that_returns_nothing_has_not_answered_though_no_call_is_traced(returned):
+    trace = gathered(step(1, None, 0, 9, chain(QUESTION, returned)))
+    assert (list(trace.items), trace.filtered) == ([], "not_a_model_call")
+
+
 def test_a_parent_of_zeros_is_no_parent():
     root = step(1, None, 0, 9, chain(QUESTION, ANSWER), parentSpanId="0" * 16)
     assert turn_of(root).batch.qa_id == trace_id(1)

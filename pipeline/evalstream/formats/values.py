@@ -102,7 +102,9 @@ def opened_context(text: str) -> Any:
 
 
 def _is_passage(value: Any) -> bool:
-    return _DOCUMENT_KEYS.issuperset(value) if isinstance(value, dict) else isinstance(value, str)
+    if isinstance(value, dict):
+        return _DOCUMENT_KEYS.issuperset(value)
+    return isinstance(value, str) or is_missing(value)
 
 
 def _passage(value: Any) -> str:
@@ -165,7 +167,7 @@ def _parse_time(value: Any, time_format: str | None) -> datetime:
             return parsedate_to_datetime(value)
         if not _UNIX_TIME.fullmatch(value):
             return datetime.fromisoformat(_YEAR_FIRST.sub(r"\1-\2-\3", value.removesuffix(" UTC")))
-        value = float(value)
+        value = float(value) if "." in value else int(value)
     elif time_format and type(value) in (int, float):
         with suppress(ValueError):
             time = datetime.strptime(digits := as_id(value), time_format)
@@ -178,11 +180,12 @@ def _parse_time(value: Any, time_format: str | None) -> datetime:
         raise TypeError
     if 1e9 < value < 1e10:
         return datetime.fromtimestamp(value, UTC)
+    # As Unix time, 202401151030 is in 1976 and 20240115103000 in 2611.
+    if _COMPACT_TIME.fullmatch(digits := as_id(value)):
+        digits = digits.ljust(17, "0")
+        return datetime.fromisoformat(f"{digits[:8]}T{digits[8:14]}.{digits[14:]}")
     seconds = value
     for _ in ("milliseconds", "microseconds", "nanoseconds"):
         if seconds > _MOST_SECONDS:
             seconds /= 1000
-    # As Unix time, 202401151030 is in 1976 and 20240115103000 in 2611.
-    if not 1e9 < seconds < 1e10 and _COMPACT_TIME.fullmatch(digits := as_id(value)):
-        return datetime.strptime(digits.ljust(17, "0"), "%Y%m%d%H%M%S%f")
     return datetime.fromtimestamp(seconds, UTC)

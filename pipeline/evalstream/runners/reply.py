@@ -120,14 +120,14 @@ class ReplyReader:
 
     async def _read_events(self, response: httpx.Response) -> RunnerReply:
         answer, pieces, size, last = RunnerReply(""), list[str](), 0, ""
-        unfinished = in_json = False
+        unfinished = in_json = may_be_half = False
         text_event = None  # The name of the events that carry plain text, once one has come.
         # With no path, a model's own events are put together as those in a log are.
         stream = None if self.answer_path else Stream(answer.notes)
         async with aclosing(self._events_in(response)) as events:
             async for event in events:
                 if (last := event.data).strip() == "[DONE]":
-                    unfinished = False
+                    unfinished = may_be_half = False
                     if stream:
                         stream.closed = True
                     break
@@ -145,9 +145,9 @@ class ReplyReader:
                     said = excerpt(event.data, 200, self.secrets)
                     raise AttemptError("server_error", f"The stream reported an error: {said}")
                 unfinished = "closing" not in roles and (unfinished or "opening" in roles)
-                # A lone "{" may be the first token of plain text.
-                is_half = data is None and last.startswith("{") and (pieces or '":' in last)
-                if is_half and in_json and text_event is None:
+                # A lone "{" may be the first token of plain text, but then more must follow.
+                may_be_half = in_json and text_event is None and data is None and last[:1] == "{"
+                if may_be_half and (pieces or '":' in last):
                     raise AttemptError("disconnected", "The stream has an event that is cut short.")
                 in_json |= isinstance(data, dict)
                 if isinstance(data, dict | list):
@@ -175,7 +175,7 @@ class ReplyReader:
                 not stream.closed,
                 [self._text_of(mend(stream.reply()), answer.notes)],
             )
-        if unfinished:
+        if unfinished or may_be_half:
             raise AttemptError("disconnected", "The stream ended before its closing event.")
         if not pieces:
             raise self._no_answer(last)

@@ -31,7 +31,7 @@ _TITLE_OF_CHAT = re.compile(
 )
 _LONGEST_TITLE = 100
 # What tracers write for a handler that sends its answer elsewhere, and returns nothing or a flag.
-_NO_ANSWERS = ("null", "none", "true", "false")
+_NOTHING, _FLAGS = ("null", "none"), ("true", "false")
 
 
 @dataclass
@@ -142,8 +142,10 @@ def _outside(calls: list[Node], nodes: list[Node], build: Builder) -> _Outside:
 
 def _answer_of(step: Node, calls: list[Node], build: Builder) -> Message | None:
     answer = steps.answered(step.span, build.reader)
-    if answer is None or not calls or (word := answer.text.lower()) not in _NO_ANSWERS:
+    if answer is None or (word := answer.text.lower()) not in _NOTHING + _FLAGS:
         return answer
+    if not calls:
+        return answer if word in _FLAGS else None
     # "True" is the answer to some questions, and then a model has said it.
     return answer if any(r.text.strip().lower() == word for r in _replies(calls, build)) else None
 
