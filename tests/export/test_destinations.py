@@ -291,3 +291,42 @@ def test_a_wrong_export_is_named(tmp_path, entry, said):
     assert done.exit_code == 2
     assert said in done.output and "exports.to" in done.output
     assert "hunter2" not in done.output
+
+
+def failing_on(*bad, status=500):
+    """What a webhook has taken, and its handler. It takes an empty list even if all are bad."""
+    taken = []
+
+    def take(request):
+        ids = [each["qa_id"] for each in request.json["data"]["results"]]
+        is_bad = any(f"q{number}" in ids for number in bad)
+        return Reply(status=status, body=b"Oops") if is_bad else taken.extend(ids)
+
+    return taken, take
+
+
+@pytest.mark.parametrize(
+    ("count", "batch", "bad", "status"),
+    [(9, 1, [1], 500), (9, 1, [3, 4], 502), (40, 20, [7, 8], 500), (503, 500, [2, 500], 500)],
+)
+def test_a_result_that_the_server_always_fails_on_is_refused(count, batch, bad, status):
+    taken, take = failing_on(*bad, status=status)
+    with Hook(take) as hook:
+        outcome = sent_to(hook, map(traced, range(1, count + 1)), batch=batch, rate=1000)
+    assert (outcome.failure, outcome.counts.refused["rejected"]) == (None, len(bad))
+    assert sorted(taken) == sorted(f"q{n}" for n in range(1, count + 1) if n not in bad)
+
+
+@pytest.mark.parametrize(("bad", "status"), [(range(1, 9), 500), ([8], 500), ([1], 503)])
+def test_no_result_is_refused_unless_others_show_that_the_server_works(bad, status):
+    with Hook(failing_on(*bad, status=status)[1]) as hook:
+        outcome = sent_to(hook, map(traced, range(1, 9)), batch=4, rate=1000)
+    assert outcome.failure and outcome.counts.refused.total() == 0
+
+
+def test_a_later_record_of_a_failing_result_does_not_overtake_it():
+    with Hook(failing_on(1)[1]) as hook:
+        later = traced(1, scores={"tone": ok(0.25)})
+        sent_to(hook, [traced(1), traced(2), traced(3), later], rate=1000)
+    values = [each["scores"]["tone"]["value"] for each in hook.results if each["qa_id"] == "q1"]
+    assert values == sorted(values, reverse=True) and {*values} == {0.75, 0.25}

@@ -129,3 +129,29 @@ def test_a_late_start_is_kept_and_what_retention_took_is_counted(apache_kafka, t
         hook.wait_for(4)
         assert {each["qa_id"] for each in hook.results} == names(range(6, 10))
         assert second.metric("export_offsets_lost_total") == 2
+
+
+def test_a_server_that_fails_on_all_is_waited_for_and_on_one_is_not(apache_kafka, tmp_path):
+    taken, welcome = set(), set()
+
+    def take(request):
+        ids = {each["qa_id"] for each in request.json["data"]["results"]}
+        return taken.update(ids) if ids <= welcome else Reply(status=500, body=b"Oops")
+
+    with Scene(apache_kafka, tmp_path, 1) as scene, Hook(take) as hook:
+        scene.configure({"hook": {"type": "webhook", "url": hook.url, "rate": 1000}})
+        scene.publish([1, 2])
+        process = scene.start()
+        wait_until(lambda: process.metric("export_failures_total") >= 2)
+        assert (process.metric("export_refused_total"), scene.lag("hook")) == (0, 2)
+
+        welcome |= names(range(2, 6))
+        wait_until(lambda: taken == {"q2"})
+        assert scene.lag("hook") == 2
+        scene.publish([3, 4, 5])
+        wait_until(lambda: scene.lag("hook") == 0)
+        assert taken == welcome
+        (kept,) = read_all(apache_kafka, f"{scene.group}-export-hook-refused")
+        letter = DeadLetter.parse(kept.header_pairs)
+        assert (json.loads(kept.value)["qa_id"], letter.reason) == ("q1", "rejected")
+        assert letter.detail == "HTTP 500: Oops"

@@ -1,12 +1,14 @@
 """Getting results to one destination: which go, in what batches, and whose fault a failure is."""
 
 import itertools
+import math
 import time
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from evalstream.calls.failure import AttemptError
 from evalstream.export.content import allowed, measured
 from evalstream.export.destination import NO_SPAN, Destination, RejectedError, Rejection
 from evalstream.formats.where import Where
@@ -19,6 +21,10 @@ _LONGEST_SPAN_PAUSE = 30.0
 # Past either, the result that has waited longest for its span is refused, so that the rest go on.
 _MOST_WAITING = 10_000
 _MOST_WAITING_BYTES = 32 * 2**20
+# A result that gets server errors is refused once this many others were taken between its tries.
+_WITNESSES = 2
+# Enough to get past a batch, the result at fault in it, and a witness that is at fault too.
+_ERRORS_BEFORE_WAIT = 5
 
 
 @dataclass(slots=True)
@@ -34,10 +40,19 @@ class Packet(Generic[T]):
     missed_at: float | None = None
     """When its span was first found missing."""
     due_at: float = 0
+    errors: int = 0
+    """The server errors that it got when it was sent alone."""
+    witnesses: int = 0
+    """How many more results were taken than failed, of those sent in its place."""
 
 
 class Courier(Generic[T]):
-    """It makes one call at a time, so that a score never overtakes an earlier one."""
+    """It makes one call at a time, so that a score never overtakes an earlier one.
+
+    A server error may be an outage, or one result's fault. A request with no results can't tell
+    which, since a server whose database is down still takes that. So a later result, the witness,
+    is sent in place of the one that fails.
+    """
 
     def __init__(self, destination: Destination, counts: ExportCounts, span_wait: float) -> None:
         self.destination, self.counts, self._span_wait = destination, counts, span_wait
@@ -47,6 +62,8 @@ class Courier(Generic[T]):
         self._batches: deque[list[Packet[T]]] = deque()
         self._waiting: list[Packet[T]] = []
         """For their spans."""
+        self._is_witness_due = False
+        self._errors_in_a_row = 0
 
     @property
     def is_busy(self) -> bool:
@@ -55,6 +72,14 @@ class Courier(Generic[T]):
     @property
     def first(self) -> Packet[T]:
         return self._batches[0][0]
+
+    @property
+    def needs_more(self) -> bool:
+        """The first result fails, and no untried one is at hand to be its witness."""
+        if not (self.is_busy and self.first.errors):
+            return False
+        witness = self._witness()
+        return witness is None or witness.errors > 0
 
     def pack(self, result: Result, origin: T, size: int = 0) -> Packet[T] | None:
         """None if nothing of it is for this destination."""
@@ -71,7 +96,8 @@ class Courier(Generic[T]):
 
     def take(self, packets: Iterable[Packet[T]]) -> None:
         """Put these in batches, behind those whose span is due another look."""
-        now = time.monotonic()
+        # None is due behind an unsent batch, which may hold a later record of the same result.
+        now = -math.inf if self.is_busy else time.monotonic()
         due = [packet for packet in self._waiting if packet.due_at <= now]
         self._waiting = [packet for packet in self._waiting if packet.due_at > now]
         queue = sorted([*due, *packets], key=_number)
@@ -80,22 +106,37 @@ class Courier(Generic[T]):
     async def send_next(self) -> list[Packet[T]] | None:
         """Try the first batch, and give the packets that are now taken or refused for good.
 
-        None means that the batch was rejected, and has been halved to find the result at fault.
-        It raises if the destination takes nothing for now, and the batch then stays first.
+        None means that it failed, and that the search for the result at fault goes on.
+        It raises if the destination takes nothing for now, and nothing is then lost.
         """
-        batch = self._batches[0]
+        witness = self._witness() if self._is_witness_due else None
+        batch = [witness] if witness else self._batches[0]
         try:
             refusals = await self.destination.send([packet.result for packet in batch])
         except RejectedError as error:
             if half := len(batch) // 2:
-                self._batches.popleft()
-                self._batches.extendleft([batch[half:], batch[:half]])
+                self._split(batch[:half], batch[half:])
                 return None
             # A wrong address or signature is often answered as a bad result is. If the
             # destination turns down a request that has no result in it too, this raises.
             await self.destination.check()
             refusals = {0: Rejection(error.code, error.detail)}
-        self._batches.popleft()
+        except AttemptError as error:
+            if not _may_be_a_results_fault(error):
+                raise
+            if self.first.witnesses < _WITNESSES or witness:
+                self._note_error(batch)
+                if self._errors_in_a_row > _ERRORS_BEFORE_WAIT:
+                    raise
+                return None
+            refusals = {0: Rejection("rejected", error.detail)}
+        self._errors_in_a_row, self._is_witness_due = 0, False
+        if witness:
+            self.first.witnesses += not refusals
+            rest = ([each for each in some if each is not witness] for some in self._batches)
+            self._batches = deque(filter(None, rest))
+        else:
+            self._batches.popleft()
         settled = []
         for at, packet in enumerate(batch):
             packet.refusal = refusals.get(at)
@@ -110,6 +151,31 @@ class Courier(Generic[T]):
                 self.counts.sent += 1
         self.counts.waiting = len(self._waiting)
         return settled
+
+    def _split(self, *parts: list[Packet[T]]) -> None:
+        self._batches.popleft()
+        self._batches.extendleft(filter(None, reversed(parts)))
+
+    def _note_error(self, batch: list[Packet[T]]) -> None:
+        self._errors_in_a_row += 1
+        if half := len(batch) // 2:
+            # The first goes alone, so that an outage splits one batch only once.
+            self._split(batch[:1], batch[1:half], batch[half:])
+            return
+        packet, first = batch[0], self.first
+        if packet is not first and not packet.errors:
+            # A server that fails on most results must not have them refused one by one.
+            first.witnesses = max(0, first.witnesses - 1)
+        packet.errors += 1
+        self._is_witness_due = packet is first
+
+    def _witness(self) -> Packet[T] | None:
+        """The least tried, and of those the last, since results that fail often come together."""
+        earliest: dict[str, Packet[T]] = {}
+        for packet in itertools.chain.from_iterable(self._batches):
+            earliest.setdefault(packet.result.id, packet)
+        del earliest[self.first.result.id]
+        return min(reversed(earliest.values()), key=lambda packet: packet.errors, default=None)
 
     def _waits(self, packet: Packet[T]) -> bool:
         """The wait starts with the first miss and not with the result's time, because after an
@@ -147,6 +213,11 @@ class Courier(Generic[T]):
             count += 1
         self._waiting = waiting[count:]
         return waiting[:count]
+
+
+def _may_be_a_results_fault(error: AttemptError) -> bool:
+    """With 503 or `Retry-After`, the server says that the trouble is its own."""
+    return (error.status or 0) >= 500 and error.status != 503 and error.retry_after is None
 
 
 def _number(packet: Packet[T]) -> int:

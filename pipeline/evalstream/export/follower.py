@@ -124,14 +124,18 @@ class DestinationFollower:
     async def _deliver(self, group: Subscription, thread: ClientThread, reader: Reader) -> None:
         span_wait = self._destination.settings.span_wait
         courier: Courier[KafkaRecord] = Courier(self._destination, self.counts, span_wait)
+        may_have_more = True
         while not self._stopping.is_set():
-            if courier.is_busy:
+            is_full = sum(ledger.uncommitted for ledger in self._ledgers.values()) >= self._window
+            if courier.is_busy and (is_full or not may_have_more or not courier.needs_more):
                 await self._send_next(courier)
-            elif sum(ledger.uncommitted for ledger in self._ledgers.values()) >= self._window:
+                may_have_more = True
+            elif is_full:
                 await asyncio.sleep(_POLL_SECONDS)
                 courier.take([])
             else:
                 fetches = await thread.call(partial(reader.read, wait=_POLL_SECONDS))
+                may_have_more = any(fetch.records for fetch in fetches.values())
                 await self._take(fetches, courier)
                 for name in [name for name, fetch in fetches.items() if fetch.out_of_range]:
                     first = await self._start_again(group, name)

@@ -31,9 +31,10 @@ async def send_all(
     sending them again does no harm. The destinations are closed afterwards."""
 
     async def send(courier: Courier[None], outcome: Sent, some: list[Result]) -> None:
+        """With no results, it sends all that is left."""
         courier.take(packet for result in some if (packet := courier.pack(result, None)))
         try:
-            while courier.is_busy:
+            while courier.is_busy and not (some and courier.needs_more):
                 for packet in await courier.send_next() or ():
                     if packet.refusal:
                         on_refusal(outcome.name, packet.result, packet.refusal)
@@ -47,9 +48,12 @@ async def send_all(
     ]
     rest = iter(results)
     try:
-        while working and (some := list(islice(rest, _AT_ONCE))):
+        while working:
+            some = list(islice(rest, _AT_ONCE))
             await asyncio.gather(*(send(courier, outcome, some) for courier, outcome in working))
             working = [(courier, outcome) for courier, outcome in working if not outcome.failure]
+            if not some:
+                break
     finally:
         for destination in destinations:
             await destination.aclose()
