@@ -72,6 +72,15 @@ def assemble(config: Config, metric_names: Sequence[str] = ()) -> Assembly:
     return Assembly(config, list(metrics.values()), runners, judges)
 
 
+def is_judged(name: str, entry: MetricConfig) -> bool:
+    """Without building the metric. Where its module is missing, only the config can tell."""
+    try:
+        kind = _resolve(entry.type or name, METRICS, f"metrics.{name}")
+    except ConfigError:
+        return entry.judge is not None
+    return bool(getattr(kind, "judged", False))
+
+
 def _partners(metric: Metric, config: Config) -> Iterator[str]:
     selection = selection_of(metric)
     yield from selection.when

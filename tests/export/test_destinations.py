@@ -330,3 +330,21 @@ def test_a_later_record_of_a_failing_result_does_not_overtake_it():
         sent_to(hook, [traced(1), traced(2), traced(3), later], rate=1000)
     values = [each["scores"]["tone"]["value"] for each in hook.results if each["qa_id"] == "q1"]
     assert values == sorted(values, reverse=True) and {*values} == {0.75, 0.25}
+
+
+def test_phoenix_is_told_which_scores_a_judge_gave():
+    metrics = {
+        "relevance": {},
+        "own": {"type": "evalstream:Relevance"},
+        "absent": {"type": "not_installed:Metric", "judge": "other"},
+        "pii": {},
+        "absent_local": {"type": "not_installed:Metric"},
+    }
+    judges = {"other": {"base_url": "http://localhost:9/v1", "model": "m"}}
+    with Phoenix() as phoenix:
+        phoenix.known = {SPAN}
+        config = Config(exports={"to": entry_for(phoenix)}, metrics=metrics, judges=judges)
+        results = [traced(1, scores=dict.fromkeys(metrics, ok(1.0)))]
+        asyncio.run(send_all(results, destinations_for(config), lambda *refusal: None))
+    kinds = [each["annotator_kind"] for each in phoenix.annotations.values()]
+    assert kinds == ["LLM", "LLM", "LLM", "CODE", "CODE"]

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from evalstream.assembly import is_judged
 from evalstream.calls.endpoint import header_value
 from evalstream.calls.failure import AttemptError
 from evalstream.config.keys import Config
 from evalstream.export import content
 from evalstream.export.destination import NO_SPAN, HttpDestination, Rejection, object_in
-from evalstream.metrics.catalog import METRICS
 from evalstream.model.result import Result
 
 _MISSING = re.compile(r"\w+ with IDs (.*) do not exist\.", re.DOTALL)
@@ -25,11 +25,7 @@ class Phoenix(HttpDestination):
     def __init__(self, name: str, config: Config) -> None:
         key = header_value("api_key", config.exports[name].api_key)
         super().__init__(name, config, {"authorization": f"Bearer {key}"} if key else {}, key)
-        self._judged = {
-            metric
-            for metric, entry in config.metrics.items()
-            if entry.judge or ".judged." in METRICS.get(entry.type or metric, "")
-        }
+        self._judged = {each for each, entry in config.metrics.items() if is_judged(each, entry)}
 
     def why_not(self, result: Result) -> str | None:
         if self._target(result) is None:
