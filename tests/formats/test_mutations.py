@@ -39,9 +39,9 @@ from evalstream.receive.messages import FeedbackRoute, TurnsRoute
 from evalstream.receive.otlp import LogsRoute, TracesRoute
 from evalstream.receive.otlp_json import message_from
 from evalstream.receive.route import JSON, PROTOBUF, Parcel
-from evalstream.report.joining import JoinedLabels
-from evalstream.report.labelled import LeftOut
 from evalstream.results.inputs import InputTurns
+from evalstream.results.joining import JoinedLabels
+from evalstream.results.labelled import LeftOut
 from evalstream.results.store import Block, Progress, file_blocks, stored
 from evalstream.results.views import AnswersRequest, ChangesRequest, OverviewRequest, QueueRequest
 from evalstream.serving import RequestError

@@ -8,9 +8,9 @@ import pytest
 from evalstream.config import Config
 from evalstream.model.conversation import LoneTurn
 from evalstream.model.result import FileSource, RecordSource, RunnerCall, encode
-from evalstream.report.joining import JoinedLabels
-from evalstream.report.labelled import LeftOut
 from evalstream.results.inputs import InputTurns, turn_in
+from evalstream.results.joining import JoinedLabels
+from evalstream.results.labelled import LeftOut
 from evalstream.results.parsing import parse
 from evalstream.results.views import QueueRequest, Scope
 from tests.support.made_up_results import label, ok, result, run, store_of, write

@@ -25,8 +25,8 @@ from evalstream.metrics.learned.learned import Learned
 from evalstream.metrics.text.masking import mask
 from evalstream.model.saved import LABELS
 from evalstream.model.text import one_line
-from evalstream.report.labelled import Calibration
 from evalstream.results.calibration import AtThreshold, ForFalseAlarms, for_false_alarms, is_as_good
+from evalstream.results.labelled import Calibration
 
 _FIGURES = {
     "balanced_accuracy": "Balanced accuracy",

@@ -9,6 +9,7 @@ from rich.console import Console
 
 from evalstream.assembly import assemble
 from evalstream.cli import logs, loop
+from evalstream.cli.costs import cost_lines
 from evalstream.cli.inputs import check_paths, over_input
 from evalstream.cli.limits import max_failure_rate_option, metric_and_number
 from evalstream.cli.options import config_option, require_in_config
@@ -31,8 +32,7 @@ from evalstream.model.conversation import Dataset
 from evalstream.model.result import Result
 from evalstream.model.text import one_line
 from evalstream.model.work import Delivery
-from evalstream.report.costs import cost_lines
-from evalstream.report.totals import Totals
+from evalstream.results.totals import Totals
 from evalstream.retrievers.files import FileRetriever
 
 # Scripts rely on exit code 0 for a file that `where` leaves empty.

@@ -11,6 +11,7 @@ import click
 
 from evalstream.assembly import assemble
 from evalstream.cli import logs, loop
+from evalstream.cli.costs import cost_lines
 from evalstream.cli.inputs import check_paths, over_input
 from evalstream.cli.limits import max_failure_rate_option, metric_and_number
 from evalstream.cli.options import config_option, require_in_config
@@ -28,7 +29,6 @@ from evalstream.gate.decision import Rules, decide
 from evalstream.gate.reports import Report
 from evalstream.metrics.base import Metric
 from evalstream.model.text import one_line
-from evalstream.report.costs import cost_lines
 
 MOST_TURNS = 10_000
 _MOST_COMPLAINTS = 10

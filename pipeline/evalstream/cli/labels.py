@@ -14,9 +14,9 @@ from evalstream.formats.files import files_in
 from evalstream.formats.settings import FileOptions
 from evalstream.formats.where import Where
 from evalstream.model.text import one_line
-from evalstream.report.joining import JoinedLabels
-from evalstream.report.labelled import LeftOut
 from evalstream.results.inputs import InputTurns
+from evalstream.results.joining import JoinedLabels
+from evalstream.results.labelled import LeftOut
 from evalstream.results.parsing import looks_like_a_label
 from evalstream.results.store import Store
 

@@ -33,10 +33,10 @@ from evalstream.metrics.learned.start import given_start, is_local, local_start
 from evalstream.metrics.selection import NOT_SELECTED, OPTIONS, Reads
 from evalstream.metrics.text.masking import mask
 from evalstream.model.text import one_line
-from evalstream.report.joining import JoinedLabels
-from evalstream.report.labelled import LabelReader, advice_on
-from evalstream.report.teaching import Teaching, teacher_in
 from evalstream.results.calibration import HeldOut, Prediction
+from evalstream.results.joining import JoinedLabels
+from evalstream.results.labelled import LabelReader, advice_on
+from evalstream.results.teaching import Teaching, teacher_in
 
 # These choose a metric's turns, or sum up its sessions. They play no part in a turn's value.
 _NOT_OF_THE_VALUE = (*OPTIONS, "sample", "timeout", "statistical_mode", "name")

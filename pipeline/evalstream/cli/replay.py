@@ -12,6 +12,7 @@ from click.core import ParameterSource
 
 from evalstream.assembly import assemble
 from evalstream.cli import logs, loop
+from evalstream.cli.costs import cost_lines
 from evalstream.cli.options import config_option, require_in_config
 from evalstream.cli.service import Service, run_service, stop_signals
 from evalstream.cli.times import Time
@@ -23,7 +24,6 @@ from evalstream.replay.letters import reread_dead_letters
 from evalstream.replay.progress import ReplayProgress, Status
 from evalstream.replay.retries import finish_retries
 from evalstream.replay.selection import Selection
-from evalstream.report.costs import cost_lines
 
 _LOG_EVERY = 10
 

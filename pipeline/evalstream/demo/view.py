@@ -12,7 +12,7 @@ from rich.text import Text
 from evalstream.metrics.base import Metric
 from evalstream.model.result import Result
 from evalstream.model.text import one_line
-from evalstream.report.totals import Totals
+from evalstream.results.totals import Totals
 
 _LINES_PER_SECOND = 25
 

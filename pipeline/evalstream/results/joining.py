@@ -8,9 +8,9 @@ from evalstream.errors import ConfigError, EvalstreamError, suggest
 from evalstream.model.conversation import ChatMessage, LoneTurn, StreamedBatch
 from evalstream.model.label import Sample
 from evalstream.model.result import Result
-from evalstream.report.labelled import Labelled, LeftOut, as_scored
 from evalstream.results import answers, sampling
 from evalstream.results.inputs import InputTurns, turn_in
+from evalstream.results.labelled import Labelled, LeftOut, as_scored
 from evalstream.results.store import Store
 from evalstream.results.views import Answer
 

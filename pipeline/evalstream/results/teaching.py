@@ -20,7 +20,7 @@ from evalstream.model.conversation import metadata_of
 from evalstream.model.result import Score
 from evalstream.model.turn import Turn
 from evalstream.model.work import WITHHELD
-from evalstream.report.labelled import Labelled, LeftOut
+from evalstream.results.labelled import Labelled, LeftOut
 from evalstream.results.merging import Merged
 from evalstream.results.store import Store
 from evalstream.results.views import MetricInfo
