@@ -18,7 +18,7 @@ from evalstream.formats.saved import are_sets, read_saved
 from evalstream.formats.settings import FileOptions
 from evalstream.formats.where import Where
 from evalstream.gate.saving import RegressionSet, Saver, ids_of, marks
-from evalstream.model.label import FEEDBACK
+from evalstream.model.label import FEEDBACK_METRIC
 from evalstream.model.result import Result
 from evalstream.model.saved import MARKER, SavedTurn
 from evalstream.model.text import one_line
@@ -110,7 +110,9 @@ def command(
             until = source.until and source.until + _MARGIN
             everything = replace(source, since=since, until=until, where=Where(()))
             with everything.open() as store:
-                must_pass = () if baseline else None if FEEDBACK in failed else failed or None
+                must_pass = (
+                    () if baseline else None if FEEDBACK_METRIC in failed else failed or None
+                )
                 saver = Saver(
                     store, InputTurns(config), config, saved, masks=mask, must_pass=must_pass
                 )
@@ -157,14 +159,16 @@ def _chosen(
         if unknown := [each for each in ids if store.result(each) is None]:
             raise EvalstreamError(f"There is no result {unknown[0]!r} in {source.name}.")
         return _in_bulk(store, iter(ids))
-    known = {info.metric for info in store.catalog().metrics if info.kind == "turn"} | {FEEDBACK}
+    known = {info.metric for info in store.catalog().metrics if info.kind == "turn"} | {
+        FEEDBACK_METRIC
+    }
     since, until = (time.timestamp() if time else None for time in (source.since, source.until))
     every = AnswersRequest(scope=Scope(since=since, until=until), role="production", sort="newest")
     lists: list[dict[str, str]] = []
     for name in failed:
         if name not in known:
             raise ConfigError(f"--failed: no turn has a score of {name!r}. {suggest(name, known)}")
-        if name == FEEDBACK:
+        if name == FEEDBACK_METRIC:
             lists.append({"feedback": "down"})
         else:
             lists += ({"metric": name, key: "failed"} for key in ("outcome", "labelled"))

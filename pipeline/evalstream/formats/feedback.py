@@ -11,7 +11,7 @@ from evalstream.formats.names import FEEDBACK_NAMES, fold
 from evalstream.formats.paths import JsonPath
 from evalstream.formats.settings import ReadOptions, SizeLimits
 from evalstream.formats.where import Where
-from evalstream.model.label import FEEDBACK, LONGEST_NOTE, Label
+from evalstream.model.label import FEEDBACK_METRIC, LONGEST_NOTE, Label
 from evalstream.model.stored import Headers
 
 _UP = "true yes up thumbup thumbsup upvote like liked positive good helpful 👍"
@@ -73,7 +73,7 @@ class FeedbackReader:
         sent = datetime.now(UTC) if sent_at is None else datetime.fromtimestamp(sent_at, UTC)
         return Label(
             **ids,
-            metric=FEEDBACK,
+            metric=FEEDBACK_METRIC,
             source="user",
             passed=passed,
             note=(note[:LONGEST_NOTE] or None) if isinstance(note, str) else None,

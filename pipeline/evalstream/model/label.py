@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from evalstream.model.conversation import AwareTime
 from evalstream.model.text import mend
 
-FEEDBACK = "feedback"
+FEEDBACK_METRIC = "feedback"
 """The metric of users' thumbs."""
 LONGEST_NOTE = 4000
 LABELS_TOPIC = {"cleanup.policy": "compact"}

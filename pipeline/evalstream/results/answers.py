@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal, cast
 
 from evalstream.model.evidence import TEXTS, evidence_in, within
-from evalstream.model.label import FEEDBACK
+from evalstream.model.label import FEEDBACK_METRIC
 from evalstream.model.result import Result, Score
 from evalstream.results import views
 from evalstream.results.merging import Merged
@@ -149,9 +149,11 @@ def _conditions(
     sides = {"up": "passed", "down": "NOT passed", "passed": "passed", "failed": "NOT passed"}
     if request.feedback:
         side = sides.get(request.feedback, "true")
-        yield f"n IN (SELECT n FROM standing WHERE metric = {bind(FEEDBACK)} AND {side})"
+        yield f"n IN (SELECT n FROM standing WHERE metric = {bind(FEEDBACK_METRIC)} AND {side})"
     if request.labelled:
-        of = f"!= {bind(FEEDBACK)}" if request.metric is None else f"= {bind(request.metric)}"
+        of = (
+            f"!= {bind(FEEDBACK_METRIC)}" if request.metric is None else f"= {bind(request.metric)}"
+        )
         labels = (
             f"SELECT * FROM standing WHERE metric {of} AND {sides.get(request.labelled, 'true')}"
         )

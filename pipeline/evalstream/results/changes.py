@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import cast
 
-from evalstream.model.label import FEEDBACK
+from evalstream.model.label import FEEDBACK_METRIC
 from evalstream.results import views
 from evalstream.results.phrases import phrases_in
 from evalstream.results.snapshot import Snapshot
@@ -89,10 +89,10 @@ def _verdicts(store: Snapshot, request: views.ChangesRequest) -> str:
         turns += " AND NOT shadow"
     if request.metric is None:
         return f"SELECT n, key, session, flagged AS failed FROM results WHERE measured AND {turns}"
-    if request.metric == FEEDBACK:
+    if request.metric == FEEDBACK_METRIC:
         store.join_labels()
         given = f"""SELECT n, NOT bool_and(passed) AS failed FROM standing
-            WHERE metric = {store.bind(FEEDBACK)} GROUP BY n"""
+            WHERE metric = {store.bind(FEEDBACK_METRIC)} GROUP BY n"""
     else:
         own = store.among(store.yardsticks(request.metric))
         given = f"""SELECT n, outcome = 'failed' AS failed FROM scores WHERE newest

@@ -10,7 +10,7 @@ import orjson
 
 from evalstream.errors import UnreadableError
 from evalstream.model.evidence import TEXTS
-from evalstream.model.label import FEEDBACK, Label, label_key
+from evalstream.model.label import FEEDBACK_METRIC, Label, label_key
 from evalstream.model.result import ClosedBy, Kind, Result, encode
 from evalstream.model.text import mend
 from evalstream.results.database import Transaction
@@ -364,7 +364,7 @@ def expire(transaction: Transaction, before: float, most_bytes: int) -> None:
             SELECT number FROM labels QUALIFY
                 sum(size) OVER (ORDER BY metric = $feedback, number DESC) > $room
             ) OR (given < $before AND number NOT IN ({has_result}))""",
-        feedback=FEEDBACK,
+        feedback=FEEDBACK_METRIC,
         room=most_bytes * _LABELS_SHARE,
         before=before,
     )

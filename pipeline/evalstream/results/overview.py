@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from evalstream.model.audit import LOST
-from evalstream.model.label import FEEDBACK
+from evalstream.model.label import FEEDBACK_METRIC
 from evalstream.results import views
 from evalstream.results.correction import Audits, SampledLabels
 from evalstream.results.sampling import sampled_verdicts
@@ -256,7 +256,7 @@ class _Summing:
         (unjoined,) = store.row(
             """SELECT count(*) FROM labels WHERE metric = $feedback AND passed IS NOT NULL
             AND number NOT IN (SELECT number FROM joined)""",
-            feedback=FEEDBACK,
+            feedback=FEEDBACK_METRIC,
         )
         places = sorted(
             self._counts.keys() - {_TOTAL},
@@ -382,7 +382,7 @@ class _Summing:
         }
         columns = "flagged, answered, input_tokens, output_tokens, runner"
         thumbs = f"""results JOIN (
-            SELECT n, passed FROM standing WHERE metric = {store.bind(FEEDBACK)}) USING (n)"""
+            SELECT n, passed FROM standing WHERE metric = {store.bind(FEEDBACK_METRIC)}) USING (n)"""
         for sums, rows in (
             (of_turns, self._placed("results", columns, "kind = 'turn'")),
             ({"sessions": "count(*)"}, self._placed("results", "n", "kind = 'session'")),

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 from evalstream.config.keys import Config
 from evalstream.errors import ConfigError, suggest
 from evalstream.metrics.base import Metric
-from evalstream.model.label import FEEDBACK
+from evalstream.model.label import FEEDBACK_METRIC
 from evalstream.model.text import one_line
 from evalstream.results.views import (
     Answer,
@@ -94,7 +94,7 @@ def _failing(overview: Overview) -> list[str | None]:
         if info.kind == "turn" and not info.is_auditor and figures.flagged
     }
     if overview.total.thumbs_down:
-        flags[FEEDBACK] = overview.total.thumbs_down
+        flags[FEEDBACK_METRIC] = overview.total.thumbs_down
     return [None, *sorted(flags, key=lambda name: -flags[name])[:_MOST_CHANGES]]
 
 
