@@ -10,7 +10,7 @@ from evalstream.engine.privacy import Masker, Privacy
 from evalstream.engine.threads import Aside
 from evalstream.engine.transcript import HISTORY_TURNS
 from evalstream.metrics.text.masking import mask
-from evalstream.model.conversation import Batch, ChatMessage, LoneTurn, StreamedBatch
+from evalstream.model.conversation import Batch, ChatMessage, LoneTurn, StreamedBatch, exchange_of
 from evalstream.model.result import Result, encode, short_hash
 from evalstream.model.saved import LABELS, MUST_PASS, SavedLabel, SavedTurn
 from evalstream.results import views as asked
@@ -231,9 +231,7 @@ class Saver:
                 query, answer = turn.batch.query, turn.batch.assistant
             if query is None:
                 return None
-            history.append({"role": "user", "content": query})
-            if answer:
-                history.append({"role": "assistant", "content": answer})
+            history += exchange_of(query, answer)
         return history
 
     def _lacking_text(self, answers: Iterable[Answer]) -> Iterator[Result]:

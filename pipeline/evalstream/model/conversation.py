@@ -36,6 +36,12 @@ class ChatMessage(TypedDict):
     content: str
 
 
+def exchange_of(query: str, answer: str | None) -> list[ChatMessage]:
+    """What one turn adds to the history of the next."""
+    asked: ChatMessage = {"role": "user", "content": query}
+    return [asked, {"role": "assistant", "content": answer}] if answer else [asked]
+
+
 class ModelCall(BaseModel):
     """What a log says about the call that gave an answer. Null is for what it doesn't say."""
 

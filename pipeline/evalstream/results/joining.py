@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import islice, takewhile
 
 from evalstream.errors import ConfigError, EvalstreamError, suggest
-from evalstream.model.conversation import ChatMessage, LoneTurn, StreamedBatch
+from evalstream.model.conversation import LoneTurn, StreamedBatch, exchange_of
 from evalstream.model.label import Sample
 from evalstream.model.result import Result
 from evalstream.results import answers, sampling
@@ -118,10 +118,6 @@ def _with_history(turn: StreamedBatch, earlier: list[Answer]) -> StreamedBatch:
         return turn  # Turns that only share a fallback id are not one conversation.
     if turn.batch.history is not None or any(each.query is None for each in earlier):
         return turn
-    history: list[ChatMessage] = []
-    for each in earlier:
-        history.append({"role": "user", "content": each.query or ""})
-        if each.assistant:
-            history.append({"role": "assistant", "content": each.assistant})
+    history = [said for each in earlier for said in exchange_of(each.query or "", each.assistant)]
     batch = turn.batch.model_copy(update={"history": history})
     return StreamedBatch(metadata=turn.metadata, batch=batch)
