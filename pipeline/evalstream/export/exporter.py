@@ -5,19 +5,17 @@ import logging
 from collections.abc import Sequence
 from functools import partial
 
+from evalstream.broker_wait import LOOK_SECONDS, ask_broker
 from evalstream.config.keys import Config
 from evalstream.coroutines import first_to_end
 from evalstream.export.catalog import destinations_for
 from evalstream.export.follower import DestinationFollower
 from evalstream.kafka.client.cluster import Cluster
-from evalstream.kafka.client.errors import persist
 from evalstream.kafka.client.threads import ClientThread
 from evalstream.telemetry.exporting import ExportSeries
 from evalstream.telemetry.service import SideService
 
 log = logging.getLogger("evalstream")
-
-_LOOK_SECONDS = 2.0
 
 
 class Exporter(SideService):
@@ -55,16 +53,13 @@ class Exporter(SideService):
     async def _watch_kafka(self) -> None:
         """A member that has lost its broker only sees its partitions taken away."""
         kafka, thread = self._config.kafka, ClientThread()
-        silent = f"Kafka at {kafka.bootstrap_servers} has not answered"
+        ask = partial(ask_broker, kafka, self._health)
         try:
-            self._health.waiting("broker", silent)
-            cluster = await persist(lambda: thread.open(partial(Cluster, kafka)))
+            cluster = await ask(lambda: thread.open(partial(Cluster, kafka)))
             look = partial(cluster.partition_count, self._config.outputs.results)
             while True:
-                self._health.waiting("broker", silent)
-                await persist(lambda: thread.call(look))
-                self._health.done("broker")
-                await asyncio.sleep(_LOOK_SECONDS)
+                await ask(lambda: thread.call(look))
+                await asyncio.sleep(LOOK_SECONDS)
         finally:
             await thread.aclose(patience=1)
 

@@ -4,16 +4,15 @@ import time
 from collections.abc import Callable, Mapping
 from functools import partial
 
+from evalstream.broker_wait import LOOK_SECONDS, ask_broker
 from evalstream.errors import EvalstreamError
 from evalstream.kafka.client.cluster import Cluster
-from evalstream.kafka.client.errors import missing, persist
+from evalstream.kafka.client.errors import missing
 from evalstream.kafka.client.reader import Reader
 from evalstream.kafka.client.record import KafkaRecord, TopicPartition
 from evalstream.kafka.client.threads import ClientThread
 from evalstream.kafka.settings import KafkaConfig
 from evalstream.telemetry.health import Health
-
-_LOOK_SECONDS = 2.0
 
 Offsets = Mapping[TopicPartition, int]
 
@@ -31,19 +30,16 @@ class Feed:
     async def read(self, take: Callable[[KafkaRecord], None]) -> None:
         """Runs until it is cancelled. It waits for a lost broker, and tells `health` so."""
         thread, health = ClientThread(), self._health
-        silent = f"Kafka at {self._kafka.bootstrap_servers} has not answered"
+        ask = partial(ask_broker, self._kafka, health)
         try:
-            health.waiting("broker", silent)
-            cluster = await persist(lambda: thread.open(partial(Cluster, self._kafka)))
+            cluster = await ask(lambda: thread.open(partial(Cluster, self._kafka)))
             reader = await thread.open(partial(Reader, self._kafka, skip_removed=True))
             goal: Offsets | None = None
             while True:
-                health.waiting("broker", silent)
-                self.firsts, ends = await persist(lambda: thread.call(partial(self._look, cluster)))
-                health.done("broker")
+                self.firsts, ends = await ask(lambda: thread.call(partial(self._look, cluster)))
                 goal = ends if goal is None else goal
                 reader.assign({n: at for n, at in self.firsts.items() if n not in reader.positions})
-                next_look, moved = time.monotonic() + _LOOK_SECONDS, False
+                next_look, moved = time.monotonic() + LOOK_SECONDS, False
                 while time.monotonic() < next_look:
                     for fetch in (await thread.call(partial(reader.read, wait=0.1))).values():
                         moved = True
