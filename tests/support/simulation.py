@@ -11,9 +11,9 @@ from functools import partial
 
 import orjson
 
-from evalstream.results.comparison import of_contests, of_pairs
 from evalstream.results.database import temporary_database
 from evalstream.results.pairing import paired
+from evalstream.results.verdicts import of_contests, of_pairs
 from evalstream.results.views import MetricComparison, MetricInfo
 
 # A layout gives, for each assistant, the question and the session of each of its answers.

@@ -14,9 +14,9 @@ from evalstream.model.audit import LOST
 from evalstream.results import pairing, views
 from evalstream.results.answers import shape
 from evalstream.results.calibration import Z
-from evalstream.results.paired import ALPHA, Clusters, Difference, unpaired
 from evalstream.results.snapshot import Side, Snapshot
-from evalstream.results.views import Comparison, Conclusion, Match, MetricComparison, MetricInfo
+from evalstream.results.verdicts import as_share, doubt, doubted, of_contests, of_pairs, of_unpaired
+from evalstream.results.views import Comparison, Match, MetricComparison
 
 MOST_COMPARISONS = 20
 MOST_UNANSWERED = 0.05
@@ -205,16 +205,16 @@ class _Comparing:
         contests, left_out = self._contests() if self._request.attribute is None else ([], 0)
         thinned = self._measured_less(f"code NOT IN {store.bind(_NO_LOSS)}")
         metrics = [
-            _doubted(m, "unmeasured") if (m.kind, m.metric, m.version) in thinned else m
+            doubted(m, "unmeasured") if (m.kind, m.metric, m.version) in thinned else m
             for m in metrics
         ]
         if contests and self._measured_less("code = 'no_answer'"):  # Those don't compete.
-            contests = [replace(c, verdict=_doubt(c.verdict, "unmeasured")) for c in contests]
+            contests = [replace(c, verdict=doubt(c.verdict, "unmeasured")) for c in contests]
         # A question that was asked again may have an answer, though most of its calls failed.
         failed = latencies[1].failures / max(1, self._count(rows)[1]) if latencies[1] else 0
         if unanswered[1] > MOST_UNANSWERED * asked or failed > MOST_UNANSWERED:
-            metrics = [_doubted(each, "failed_calls") for each in metrics]
-            contests = [replace(c, verdict=_doubt(c.verdict, "failed_calls")) for c in contests]
+            metrics = [doubted(each, "failed_calls") for each in metrics]
+            contests = [replace(c, verdict=doubt(c.verdict, "failed_calls")) for c in contests]
         return Comparison(
             baseline=self._names[0],
             candidate=self._names[1],
@@ -285,7 +285,7 @@ class _Comparing:
                 GROUP BY yardstick, arm, {"n" if self._match == "none" else "question"})
             GROUP BY yardstick HAVING min(arm) < max(arm)"""
         ):
-            both = _share((olds * old + news * new) / (olds + news))
+            both = as_share((olds * old + news * new) / (olds + news))
             noise = Z * math.sqrt(both * (1 - both) * (1 / olds + 1 / news))
             if old - new > max(MOST_UNANSWERED * old, noise) and series in store.metrics:
                 info = store.metrics[series]
@@ -327,7 +327,7 @@ class _Comparing:
                     yield blank
                 else:
                     sides = [(sums[series, 0], sums[series, 1]) for sums in (values, failures)]
-                    yield _of_unpaired(blank, *sides)
+                    yield of_unpaired(blank, *sides)
             elif series in found and (
                 dict(one_sided).get(series, 0) <= _MOST_ONE_SIDED * found[series].pairs
             ):
@@ -442,89 +442,3 @@ class _Comparing:
                 if old in shaped and new in shaped
             ],
         )
-
-
-def of_pairs(blank: MetricComparison, found: pairing.Paired) -> MetricComparison:
-    values, failures = found.values.estimate(), found.failures.estimate()
-    p_value, failure_p_value = found.values.p_value(), found.failures.p_value()
-    higher = blank.higher_is_better
-    return replace(
-        blank,
-        pairs=found.pairs,
-        verdict=_verdict(values, higher, p_value),
-        baseline_mean=_share(found.baseline_mean),
-        candidate_mean=_share(found.baseline_mean + values.mean),
-        difference=values,
-        baseline_failure_rate=found.baseline_failure_rate,
-        candidate_failure_rate=_share(found.baseline_failure_rate + failures.mean),
-        failure_difference=failures,
-        failure_verdict=_verdict(failures, False, failure_p_value),
-        win_rate=None if higher is None else _win_rate(found, higher),
-        p_value=p_value,
-        failure_p_value=failure_p_value,
-    )
-
-
-def of_contests(info: MetricInfo, found: pairing.Paired) -> views.Contests:
-    estimate = found.values.estimate()
-    return views.Contests(
-        info.metric,
-        info.version,
-        _win_rate(found, True),
-        None if estimate.low is None else (1 + estimate.low) / 2,
-        None if estimate.high is None else (1 + estimate.high) / 2,
-        _verdict(estimate, True, found.values.p_value()),
-    )
-
-
-def _of_unpaired(
-    blank: MetricComparison, values: tuple[Clusters, Clusters], failures: tuple[Clusters, Clusters]
-) -> MetricComparison:
-    means = [_share(side.total / side.weight) for side in (*values, *failures)]
-    return replace(
-        blank,
-        verdict=_verdict(unpaired(*values), blank.higher_is_better),
-        baseline_mean=means[0],
-        candidate_mean=means[1],
-        difference=unpaired(*values),
-        baseline_failure_rate=means[2],
-        candidate_failure_rate=means[3],
-        failure_difference=unpaired(*failures),
-        failure_verdict=_verdict(unpaired(*failures), False),
-    )
-
-
-def _win_rate(found: pairing.Paired, higher_is_better: bool) -> views.WinRate:
-    wins, losses = (found.up, found.down) if higher_is_better else (found.down, found.up)
-    ties = found.pairs - wins - losses
-    return views.WinRate(wins, losses, ties, (wins + ties / 2) / found.pairs)
-
-
-def _verdict(
-    difference: Difference, higher_is_better: bool | None, p_value: float | None = None
-) -> Conclusion:
-    if difference.low is not None:
-        if not difference.sign:
-            return "no_clear_difference"
-    elif p_value is None or p_value > ALPHA:
-        return "too_little_data"
-    is_higher = difference.sign > 0 if difference.sign else difference.mean > 0
-    if higher_is_better is None:
-        return "higher" if is_higher else "lower"
-    return "better" if is_higher == higher_is_better else "worse"
-
-
-def _doubt(verdict: Conclusion, why: Conclusion) -> Conclusion:
-    """The questions that are missing on the candidate's side may be the hard ones."""
-    return verdict if verdict in ("worse", "too_little_data") else why
-
-
-def _doubted(one: MetricComparison, why: Conclusion) -> MetricComparison:
-    return replace(
-        one, verdict=_doubt(one.verdict, why), failure_verdict=_doubt(one.failure_verdict, why)
-    )
-
-
-def _share(number: float) -> float:
-    """Rounding errors must not take it outside 0 to 1."""
-    return min(1.0, max(0.0, number))

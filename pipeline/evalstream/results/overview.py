@@ -16,7 +16,6 @@ from evalstream.results.views import BINS, MOST_ASSISTANTS, MOST_METRICS, MOST_V
 _MOST_STEPS = 60
 _MOST_REASONS = 12
 _MOST_RUNNERS = 20
-_MOST_ATTRIBUTES = 100
 _OTHER = "(others)"
 _STEPS = (1, 2, 5, 10, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200)
 _DAY = 86_400
@@ -26,39 +25,6 @@ _TOTAL = -1
 _PERCENTILES = "quantile_disc({}, [0.5, 0.95, 0.99, 1])"
 
 _GroupKind = Literal["all", "assistant", "value", "others", "not_set"]
-
-
-def catalog(store: Snapshot) -> views.Catalog:
-    results, first, last = store.row("SELECT count(*), min(time), max(time) FROM results")
-    counted = store.rows(
-        """SELECT name, count(*), approx_count_distinct(value), min(value) != max(value)
-        FROM attributes GROUP BY name ORDER BY 2 DESC, name LIMIT $most""",
-        most=_MOST_ATTRIBUTES,
-    )
-    few = [
-        name for name, count, distinct, _ in counted if distinct <= max(12, min(2000, count / 3))
-    ]
-    values: dict[str, list[str]] = defaultdict(list)
-    for name, value in store.rows(
-        """SELECT name, value FROM attributes WHERE name IN $names::TEXT[] GROUP BY name, value
-        QUALIFY row_number() OVER (PARTITION BY name ORDER BY count(*) DESC, value) <= $most
-        ORDER BY count(*) DESC, value""",
-        names=few,
-        most=MOST_VALUES,
-    ):
-        values[name].append(value)
-    assistants = [views.Assistant(*side, store.results[n]) for n, side in store.sides.items()]
-    return views.Catalog(
-        results,
-        first,
-        last,
-        list(store.metrics.values())[: 5 * MOST_METRICS],
-        sorted(assistants, key=lambda each: -each.results)[: 10 * MOST_ASSISTANTS],
-        [
-            views.Attribute(name, values[name], varies and name in few)
-            for name, *_, varies in counted
-        ],
-    )
 
 
 def figures(store: Snapshot) -> dict[str, Any]:

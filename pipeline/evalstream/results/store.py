@@ -19,7 +19,16 @@ from evalstream.metrics.base import Metric
 from evalstream.model.label import LONGEST_NOTE, Label, Sample
 from evalstream.model.result import encode
 from evalstream.model.text import mend
-from evalstream.results import answers, changes, comparison, loading, overview, sampling, views
+from evalstream.results import (
+    answers,
+    catalog,
+    changes,
+    comparison,
+    loading,
+    overview,
+    sampling,
+    views,
+)
 from evalstream.results.database import Database, temporary_database
 from evalstream.results.merging import Merged
 from evalstream.results.parsing import blocks_of
@@ -101,7 +110,7 @@ class Store(views.Views):
 
     def catalog(self) -> views.Catalog:
         with self.snapshot() as store:
-            return overview.catalog(store)
+            return catalog.catalog(store)
 
     def overview(self, request: views.OverviewRequest) -> views.Overview:
         with self.snapshot() as store:
