@@ -348,7 +348,8 @@ class _Summing:
         }
         columns = "flagged, answered, input_tokens, output_tokens, runner"
         thumbs = f"""results JOIN (
-            SELECT n, passed FROM standing WHERE metric = {store.bind(FEEDBACK_METRIC)}) USING (n)"""
+            SELECT n, passed FROM standing WHERE metric = {store.bind(FEEDBACK_METRIC)})
+            USING (n)"""
         for sums, rows in (
             (of_turns, self._placed("results", columns, "kind = 'turn'")),
             ({"sessions": "count(*)"}, self._placed("results", "n", "kind = 'session'")),
