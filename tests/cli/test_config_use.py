@@ -77,3 +77,17 @@ def test_a_backfill_of_a_feedback_input_is_refused(monkeypatch):
     configure(inputs=[{"topic": "t"}, {"topic": "thumbs", "format": "feedback"}])
     done = run("replay", "--metric", "pii", "--since", "1h", "--input", "thumbs")
     assert (done.exit_code, "a feedback input has none" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("more", [{"table": "evalstream_set"}, {"tags": {"evalstream_set": 1}}])
+def test_a_log_that_only_mentions_a_set_is_read_as_the_input(more):
+    configure(inputs=[{"topic": "t", "fields": {"response": "final"}}])
+    write_lines(Path("log.jsonl"), [{"query": "?", "response": "draft", "final": "sent"} | more])
+    run("evaluate", "log.jsonl", "--metric", "empty", "--out", "scored.jsonl")
+    assert json.loads(Path("scored.jsonl").read_text())["assistant"] == "sent"
+
+
+def test_a_set_beside_a_log_is_not_filtered_away(sets):
+    configure(inputs=[{"topic": "t", "where": {"env": "prod"}}])
+    done = run("evaluate", sets, "turns.jsonl", "--metric", "empty")
+    assert (done.exit_code, "separate runs" in done.stderr) == (2, True)

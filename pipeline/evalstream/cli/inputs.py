@@ -23,8 +23,15 @@ def every_file(paths: Sequence[str | Path]) -> list[Path]:
 
 def over_input(entry: ReadOptions, flags: FileOptions, paths: Sequence[str]) -> FileOptions:
     """The flags that were given, over a config's input. Its level is its topic's, not a file's."""
-    if are_sets(every_file(paths)):
+    files = every_file(paths)
+    if are_sets(files):
         return flags  # An input's `where` is about its own messages, and would leave out them all.
+    inherits_where = entry.where and "where" not in flags.model_fields_set
+    if inherits_where and (a_set := next((file for file in files if are_sets([file])), None)):
+        raise ConfigError(
+            f"{a_set} is a regression set, which the input's `where` would leave out. "
+            "Give sets and other files in separate runs."
+        )
     inherited = entry.model_dump(include=ReadOptions.model_fields.keys() - {"level"})
     return FileOptions(**inherited | flags.model_dump(exclude_unset=True))
 

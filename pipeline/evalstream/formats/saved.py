@@ -1,5 +1,7 @@
 """Recognising and reading the lines of a regression set."""
 
+import json
+import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 from pathlib import Path
@@ -38,4 +40,9 @@ def are_sets(files: Sequence[str | Path]) -> bool:
 def _has_sign(path: Path) -> bool:
     with path.open("rb") as file:
         # Without its zeros, UTF-16 shows the sign too.
-        return SIGN in file.read(2**16).replace(b"\0", b"")
+        start = file.read(2**16).replace(b"\0", b"")
+    try:
+        first = json.loads(start.partition(b"\n")[0])
+    except (ValueError, RecursionError):  # It is too long, or laid out over several lines.
+        first = None
+    return MARKER in first if isinstance(first, dict) else bool(re.search(SIGN + rb"\s*:", start))
