@@ -120,4 +120,34 @@ def test_a_reader_takes_in_little_of_a_backlog_that_compresses_well(apache_kafka
         reading.assign({(topic, 0): 0})
         while reading.positions[topic, 0] < 3000:
             reading.read(50, wait=1)
-            assert reading._bytes_ahead < 2 * reader._AHEAD_BYTES
+            assert sum(each.size for each in reading._ahead.values()) < 3 * reader._AHEAD_BYTES
+
+
+def test_levelled_reads_are_even_though_the_batches_are_not_and_skip_nothing(apache_kafka):
+    topic, count = create_topic(apache_kafka, partitions=3), 4000
+    ends = {(topic, number): count for number in range(3)}
+    for number, batch in enumerate([900, 300, 40]):
+        sent = [{"value": b"a" * 1000, "partition": number}] * count
+        produce(apache_kafka, topic, sent, {"batch.num.messages": batch, "linger.ms": 200})
+    offsets = {name: [] for name in ends}
+    with closing(reader.Reader(kafka_config(apache_kafka))) as reading:
+        reading.assign(dict.fromkeys(ends, 0))
+        while reading.positions != ends:
+            reading.level(ends, wait=60)
+            for name, fetch in reading.read().items():
+                offsets[name] += [record.offset for record in fetch.records]
+            assert len(set(map(len, offsets.values()))) == 1
+            assert sum(each.size for each in reading._ahead.values()) < 3 * reader._AHEAD_BYTES
+    assert all(each == list(range(count)) for each in offsets.values())
+
+
+def test_levelling_gives_up_on_a_partition_that_sends_nothing(apache_kafka):
+    topic = create_topic(apache_kafka, partitions=2)
+    produce(apache_kafka, topic, [{"value": b"a" * 1000, "partition": 0}] * 3000)
+    with closing(reader.Reader(kafka_config(apache_kafka))) as reading:
+        reading.assign({(topic, 0): 0, (topic, 1): 0})
+        reading.level({(topic, 0): 3000, (topic, 1): 10}, wait=0.5)
+        offsets = []
+        while reading.positions[topic, 0] < 3000:
+            offsets += [r.offset for fetch in reading.read(wait=1).values() for r in fetch.records]
+    assert offsets == list(range(3000))

@@ -185,6 +185,7 @@ def protobuf_types():
             {" ".join(field(n, *each) for n, each in enumerate(kinds.items(), 1))}
             {field(20, "users", ".shop.User", "REPEATED")}
             {field(22, "history", ".shop.User", "REPEATED")}
+            {field(23, "retrievedContexts", "STRING", "REPEATED")}
             {field(21, "counts", ".shop.Log.Turn.CountsEntry", "REPEATED")}
             nested_type {{ name: "CountsEntry" options {{ map_entry: true }}
                 {field(1, "key", "INT32")} {field(2, "value", "SINT64")} }}

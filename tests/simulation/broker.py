@@ -7,6 +7,7 @@ import asyncio
 from collections import defaultdict, deque
 from contextlib import nullcontext
 from contextvars import ContextVar
+from copy import copy
 from types import SimpleNamespace
 
 from evalstream.kafka import partitions, topic_watch
@@ -176,7 +177,7 @@ class Reader:
         for name in list(names):
             del self.positions[name]
 
-    def fetch_ahead(self, names, wait):
+    def level(self, ends, wait):
         pass
 
     def read(self, most, wait=0):
@@ -185,7 +186,7 @@ class Reader:
         for name, position in self.positions.items():
             if most and position < broker.ends[name]:
                 rest = [record for record in broker.logs[name] if record.offset >= position]
-                taken = rest[: broker.dice.randint(1, most)]
+                taken = [copy(record) for record in rest[: broker.dice.randint(1, most)]]
                 end = rest[len(taken)].offset if len(taken) < len(rest) else broker.ends[name]
                 fetches[name], self.positions[name] = Fetch(end, taken), end
                 most -= len(taken)

@@ -1,6 +1,6 @@
 """What has been said in a session so far."""
 
-from evalstream.model.conversation import Batch, ChatMessage
+from evalstream.model.conversation import Batch, ChatMessage, exchange_of
 from evalstream.model.turn import Turn
 from evalstream.model.work import MaskedMessages, SessionWork
 
@@ -12,18 +12,15 @@ class Transcript:
     __slots__ = ("_exchanges", "_places", "masked")
 
     def __init__(self) -> None:
-        self._exchanges: list[tuple[ChatMessage, ...]] = []
+        self._exchanges: list[list[ChatMessage]] = []
         self._places: dict[str, int] = {}
         self.masked: MaskedMessages = {}
         """With `redact`. Every later turn shows the same messages again."""
 
     def add(self, batch: Batch) -> None:
         """A repeated turn takes the place of its earlier self."""
-        exchange: tuple[ChatMessage, ...] = ({"role": "user", "content": batch.query},)
-        if batch.assistant:
-            exchange += ({"role": "assistant", "content": batch.assistant},)
         place = self._places.setdefault(batch.qa_id, len(self._exchanges))
-        self._exchanges[place : place + 1] = [exchange]
+        self._exchanges[place : place + 1] = [exchange_of(batch.query, batch.assistant)]
 
     def before(self, batch: Batch) -> list[ChatMessage]:
         place = self._places.get(batch.qa_id, len(self._exchanges))

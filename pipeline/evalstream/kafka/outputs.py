@@ -51,7 +51,9 @@ class Outputs(Sink):
 
     def write(self, result: Result) -> asyncio.Future[None]:
         key = result_key(result, self._config)
-        return self._producer.send(Write(self._results, key, encode(result), self._shrink))
+        # orjson's buffer is several times the size of its text, and is kept until it is confirmed.
+        value = memoryview(encode(result)).tobytes()
+        return self._producer.send(Write(self._results, key, value, self._shrink))
 
     def retry(self, record: Retry) -> asyncio.Future[None]:
         self._on_retry()

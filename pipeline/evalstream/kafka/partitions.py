@@ -23,7 +23,9 @@ log = logging.getLogger("evalstream")
 
 _FETCH_WAIT_SECONDS = 0.1
 _LOOKS, _LOOK_SECONDS = 10, 0.001
-_FIRST_FETCH_SECONDS = 1.0
+# A worker that takes this long over a read is slow enough for uneven reads to show as pauses.
+_SLOW_READ_SECONDS = 1.0
+_LEVEL_WAIT_SECONDS = 1.0
 _WATCH_SECONDS = 1.0
 
 
@@ -125,6 +127,8 @@ class Partitions:
         self._thread = ClientThread()
         self._reader: Reader  # Set by `open`.
         self._backlog = self._flowing = False
+        self._first_read_at: float | None = None
+        self._last_read_at = 0.0
         self._window_full = asyncio.Event()
         self._committed = asyncio.Event()
 
@@ -168,13 +172,13 @@ class Partitions:
             await self._committed.wait()
             await asyncio.sleep(0.02)  # A commit that freed nothing must not start a busy loop.
             names, room = self.with_room()
-        starting = not reader.positions
         reader.unassign(reader.positions.keys() - names)
         reader.assign({n: self.all[n].position for n in names if n not in reader.positions})
-        if starting and len(behind := {n for n in names if self.all[n].lag()[0] > 0}) > 1:
-            # Or the first that the broker sends would fill the engine, and the others would wait.
-            await self._thread.call(partial(reader.fetch_ahead, behind, _FIRST_FETCH_SECONDS))
+        if self._may_be_slow():
+            ends = {name: self.all[name].end for name in names}
+            await self._thread.call(partial(reader.level, ends, _LEVEL_WAIT_SECONDS))
         fetches = await self._read(min(room, MOST_RECORDS))
+        self._last_read_at = time.monotonic()
         self._backlog = sum(len(fetch.records) for fetch in fetches.values()) > MOST_RECORDS // 2
         for name, fetch in fetches.items():
             if fetch.out_of_range:
@@ -241,6 +245,14 @@ class Partitions:
 
     def _commit_of(self, name: TopicPartition, offset: int, note: str) -> Commit:
         return Commit(offset, self._topics.stamped(note, name[0]))
+
+    def _may_be_slow(self) -> bool:
+        """Behind a slow judge, a read is many seconds of work, and a partition with no share in it
+        waits that long. The first reads come quickly in any case, since they fill the engine."""
+        now = time.monotonic()
+        self._first_read_at = self._first_read_at or now
+        is_starting = now - self._first_read_at < _SLOW_READ_SECONDS
+        return is_starting or now - self._last_read_at > _SLOW_READ_SECONDS
 
     async def _read(self, most: int) -> dict[TopicPartition, Fetch]:
         """Waiting for records takes a thread, and passing the GIL to and from it costs more than a

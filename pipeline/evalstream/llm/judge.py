@@ -99,11 +99,10 @@ class Judge:
         """The score of some material, or a skip if the budget is spent. Failures are raised."""
         structured = self.config.structured_output if structured is None else structured
         grading = self._grading(task, sections, structured, paying_metric.get())
-        asked = f"{structured}{task.system_prompt}\0{grading.material.text}"
+        # The text gets no name here, which would keep that copy of it until the reply came.
+        key = _digest(f"{structured}{task.system_prompt}\0{grading.material.text}")
         try:
-            ruling = await self._cache.get(
-                hashlib.sha256(asked.encode()).digest(), lambda: self._ask(grading, read)
-            )
+            ruling = await self._cache.get(key, lambda: self._ask(grading, read))
         except CallError as error:
             if error.code == OVER_BUDGET:
                 return Score.skipped(OVER_BUDGET)
@@ -173,3 +172,7 @@ def _connect(config: JudgeConfig) -> ChatModel:
         max_reply_bytes=config.max_reply_bytes,
         extra_body=config.extra_body,
     )
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.sha256(text.encode()).digest()

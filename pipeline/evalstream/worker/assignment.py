@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from evalstream.broker_wait import ask_broker
 from evalstream.config.keys import Config
 from evalstream.engine.engine import Engine
 from evalstream.engine.ports import WORKER
@@ -234,11 +235,8 @@ class Assignment:
         self._changelog.delete_closed(offsets)
 
     async def _measure_regularly(self) -> None:
-        silent = f"Kafka at {self._kafka.bootstrap_servers} has not answered"
         while True:
-            self._health.waiting("broker", silent)
-            await persist(self.partitions.measure)
-            self._health.done("broker")
+            await ask_broker(self._kafka, self._health, self.partitions.measure)
             inputs = self._parts.inputs
             if gone := [topic for topic in inputs if not await self._member.partitions_of(topic)]:
                 self._health.waiting("topic", f"the input topic {gone[0]!r} has been missing")

@@ -54,6 +54,13 @@ class StreamRetriever(TopicRetriever):
                     return
                 yield batches
 
+    def _delivery_from_payload(self, message: TopicMessage, payload: Any) -> Delivery:
+        record = message.record
+        delivery = self._inputs[record.topic].read_value(record, payload)
+        if delivery.error is None:
+            record.value = None  # Only a dead letter would need it, and the ack may be far off.
+        return delivery
+
     async def on_unreadable(self, message: TopicMessage, error: UnreadableError) -> None:
         await self.dead_letter(message.record, error)
 

@@ -6,9 +6,9 @@ import operator
 import sys
 import threading
 import time
-from collections.abc import Collection, Generator, Iterable, Mapping, Set
+from collections.abc import Collection, Generator, Iterable, Mapping
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -27,10 +27,10 @@ MOST_RECORDS = 500
 """In one `Reader.read`."""
 # A Reader holds about this much, in a queue for each partition, so that scoring never waits.
 _AHEAD_RECORDS = 20_000
-_AHEAD_BYTES = 4 * 2**20
+_AHEAD_BYTES = 2 * 2**20
 # librdkafka has one queue for all partitions. It is kept short, so that a quiet partition's new
 # record doesn't wait long behind another's backlog.
-_QUEUED_RECORDS = 2000
+_QUEUED_RECORDS = 1000
 # These are compressed bytes, and a fetch is inflated whole. Repeated prompts swell a hundredfold.
 _FETCH_BYTES = 2**19
 _TAKE_AT_ONCE = 100
@@ -47,6 +47,15 @@ class Fetch:
     records: list[KafkaRecord] = field(default_factory=list)
     out_of_range: bool = False
     """The partition doesn't have `position`, and gives nothing more until it is assigned anew."""
+    size: int = 0
+    """Of its records' values."""
+
+    def take(self, count: int) -> "Fetch":
+        """Split off its first records. It must have more than `count`."""
+        first, self.records = self.records[:count], self.records[count:]
+        size = sum([len(record.value or b"") for record in first])
+        self.size -= size
+        return Fetch(self.records[0].offset, first, size=size)
 
 
 class Reader:
@@ -78,7 +87,6 @@ class Reader:
         """The partitions that are assigned, and the next offset of each."""
         self._ahead: dict[TopicPartition, Fetch] = {}
         """What is fetched and not yet read, in the order of the partitions' turns."""
-        self._records_ahead = self._bytes_ahead = 0
 
     @property
     def trouble(self) -> str | None:
@@ -87,20 +95,15 @@ class Reader:
 
     def assign(self, starts: Mapping[TopicPartition, int]) -> None:
         """Read these too."""
-        if starts:
-            wanted = [confluent_kafka.TopicPartition(*name, at) for name, at in starts.items()]
-            self._consumer.incremental_assign(wanted)
-            self.positions.update(starts)
+        self._start_fetching(starts)
+        self.positions.update(starts)
 
     def unassign(self, names: Iterable[TopicPartition]) -> None:
         """Stop reading these, and drop what has been fetched ahead of them."""
-        if unwanted := list(names):
-            self._consumer.incremental_unassign(
-                [confluent_kafka.TopicPartition(*n) for n in unwanted]
-            )
-            for name in unwanted:
-                del self.positions[name]
-                self._count(self._ahead.pop(name, Fetch(0)).records, -1)
+        self._stop_fetching(unwanted := list(names))
+        for name in unwanted:
+            del self.positions[name]
+            self._ahead.pop(name, None)
 
     def read(self, most: int = MOST_RECORDS, wait: float = 0) -> dict[TopicPartition, Fetch]:
         """What has been fetched by now, or else what comes first within `wait` seconds.
@@ -117,18 +120,45 @@ class Reader:
                 break
             fetch = self._ahead.pop(name)
             if len(fetch.records) > share:
-                rest = self._ahead[name] = replace(fetch, records=fetch.records[share:])
-                fetch = Fetch(rest.records[0].offset, fetch.records[:share])
+                self._ahead[name] = fetch
+                fetch = fetch.take(share)
             fetches[name], self.positions[name] = fetch, fetch.position
-            self._count(fetch.records, -1)
             most -= len(fetch.records)
         return fetches
 
-    def fetch_ahead(self, names: Set[TopicPartition], wait: float) -> None:
-        """Wait until each of these has something to read, or there is no room for more."""
+    def level(self, ends: Mapping[TopicPartition, int], wait: float) -> None:
+        """See that the next read has an equal share from each partition that is short of its end.
+
+        The broker sends a producer's batch whole, so one partition may run dry while another's
+        batches fill the room. Then this fetches for at most `wait` seconds, until each has its
+        part of the room, and stops fetching those that have theirs. It may hold twice the room.
+        """
+        behind = [name for name, end in ends.items() if self.positions[name] < end]
+
+        def has_its_part(name: TopicPartition, of_records: int) -> bool:
+            fetch = self._ahead.get(name)
+            return fetch is not None and (
+                len(fetch.records) * len(behind) >= of_records
+                or fetch.size * len(behind) >= _AHEAD_BYTES
+            )
+
+        def is_short(name: TopicPartition, of_records: int) -> bool:
+            fetch = self._ahead.get(name)
+            has_ended = fetch is not None and (fetch.position >= ends[name] or fetch.out_of_range)
+            return not (has_ended or has_its_part(name, of_records))
+
+        if len(behind) < 2 or not any(is_short(name, MOST_RECORDS) for name in behind):
+            return
+        resting: set[TopicPartition] = set()
         until = time.monotonic() + wait
-        while names - self._ahead.keys() and self._has_room() and time.monotonic() < until:
+        while any(is_short(name, _AHEAD_RECORDS) for name in behind):
+            if time.monotonic() >= until or not self._has_room(times=2):
+                break
+            full = {name for name in self._ahead if has_its_part(name, _AHEAD_RECORDS)} - resting
+            self._stop_fetching(full)
+            resting |= full
             self._take_in(0.05)
+        self._start_fetching({name: self._ahead[name].position for name in resting})
 
     def close(self) -> None:
         self._consumer.close()
@@ -136,8 +166,21 @@ class Reader:
         if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
             trim(0)
 
-    def _has_room(self) -> bool:
-        return self._records_ahead < _AHEAD_RECORDS and self._bytes_ahead < _AHEAD_BYTES
+    def _start_fetching(self, starts: Mapping[TopicPartition, int]) -> None:
+        if wanted := [confluent_kafka.TopicPartition(*name, at) for name, at in starts.items()]:
+            self._consumer.incremental_assign(wanted)
+
+    def _stop_fetching(self, names: Iterable[TopicPartition]) -> None:
+        """librdkafka drops what it has queued of them."""
+        if unwanted := [confluent_kafka.TopicPartition(*name) for name in names]:
+            self._consumer.incremental_unassign(unwanted)
+
+    def _has_room(self, times: int = 1) -> bool:
+        ahead = self._ahead.values()
+        return (
+            sum(len(fetch.records) for fetch in ahead) < times * _AHEAD_RECORDS
+            and sum(fetch.size for fetch in ahead) < times * _AHEAD_BYTES
+        )
 
     def _take_in(self, wait: float) -> int:
         """Move some messages from librdkafka's queue into `_ahead`, and say how many."""
@@ -147,7 +190,7 @@ class Reader:
                 messages = [first, *self._consumer.consume(_TAKE_AT_ONCE, 0)]
         except KafkaException as raised:
             raise failure(raised.args[0], "Read", self._topics()) from None
-        records = []
+        has_records = False
         for message in messages:
             topic, partition = name = message.topic(), message.partition()
             if (error := message.error()) is not None:
@@ -171,9 +214,9 @@ class Reader:
             fetch = self._ahead.get(name) or self._begin_fetch(name)
             fetch.records.append(record)
             fetch.position = record.offset + 1
-            records.append(record)
-        if records:
-            self._count(records, +1)
+            fetch.size += len(record.value or b"")
+            has_records = True
+        if has_records:
             self._error = None
             self._watch.forget()
         return len(messages)
@@ -200,10 +243,6 @@ class Reader:
 
     def _begin_fetch(self, name: TopicPartition) -> Fetch:
         return self._ahead.setdefault(name, Fetch(self.positions[name]))
-
-    def _count(self, records: list[KafkaRecord], sign: int) -> None:
-        self._records_ahead += sign * len(records)
-        self._bytes_ahead += sign * sum([len(record.value or b"") for record in records])
 
 
 def read_topics(

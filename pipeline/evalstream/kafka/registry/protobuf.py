@@ -14,7 +14,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from evalstream.errors import UnreadableError
 from evalstream.formats import wire
-from evalstream.formats.names import USUAL_NAMES
+from evalstream.formats.names import USUAL_NAMES, fold
 from evalstream.formats.settings import SizeLimits
 from evalstream.formats.traces.otlp import count_fields
 from evalstream.kafka.registry.api import StoredSchema, WholeSchema
@@ -23,8 +23,8 @@ from evalstream.kafka.registry.values import MOST_DECIMAL_BYTES, ValueBudget
 # The deserializer wants a frame, though it only ever has one schema to choose from.
 _FRAME = bytes(5)
 _AS_TEXT = {f"google.protobuf.{name}" for name in ("Timestamp", "Duration", "FieldMask")}
+_FROM_SESSION = {fold(name) for key in ("history", "context") for name in USUAL_NAMES[key].split()}
 # Each is its one field.
-_FROM_SESSION = {*USUAL_NAMES["history"].split(), *USUAL_NAMES["context"].split()}
 _WRAPPERS = {
     f"google.protobuf.{name}Value"
     for name in "Double Float Int64 UInt64 Int32 UInt32 Bool String Bytes List".split()  # noqa: SIM905
@@ -163,7 +163,7 @@ class _Walk:
 def _has_value(message: Any, field: Any) -> bool:
     """A zero, an empty text or an empty list is never sent, so it can't be told from a field that
     isn't set. An unset history or context must not replace the session's."""
-    if field.is_repeated and field.name in _FROM_SESSION:
+    if field.is_repeated and fold(field.name) in _FROM_SESSION:
         return len(getattr(message, field.name)) > 0
     return not field.has_presence or message.HasField(field.name) or _has_own_default(field)
 
