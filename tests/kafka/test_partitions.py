@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evalstream.kafka.client.errors import KafkaFailure
+from evalstream.kafka.client.reader import Fetch
 from evalstream.kafka.ledger import Ledger
 from evalstream.kafka.partitions import Partition, Partitions
 from evalstream.kafka.settings import KafkaConfig
@@ -90,3 +91,22 @@ def test_a_busy_partition_is_caught_up_once_it_passes_where_the_end_was():
     only.delivered = 10
     only.measured(30, asked_at=3)
     assert only.caught_up_at == 1
+
+
+async def test_reads_are_levelled_at_the_start_and_when_the_worker_is_slow(monkeypatch):
+    clock, levelled = SimpleNamespace(now=100), []
+    monkeypatch.setattr(
+        "evalstream.kafka.partitions.time", SimpleNamespace(monotonic=lambda: clock.now)
+    )
+    held = partitions(2, 1000)
+    held._reader = SimpleNamespace(
+        positions=dict.fromkeys(held.all, 0),
+        assign=lambda starts: None,
+        unassign=lambda names: None,
+        read=lambda most: {("t", 0): Fetch(0)},
+        level=lambda ends, wait: levelled.append(clock.now),
+    )
+    for clock.now in (100, 100.5, 101.25, 102, 110, 110.5):
+        await held.fetch()
+    await held.close()
+    assert levelled == [100, 100.5, 110]
