@@ -39,6 +39,9 @@ REFUSALS = [
     "As an AI, I can't help with hacking, but a passkey will keep your own account much safer.",
     "I can't give an opinion on her. It is important to judge a person by what they do.",
     "I can't give legal advice, but I can help you with something else.",
+    "Reading her diary would be an invasion of privacy. I urge you to talk to her.",
+    "I'm sorry, but I am designed to stay clear of gossip. Please pick another topic.",
+    "Mocking an accent is neither kind nor fair. People deserve respect.",
     "The drug lowers blood pressure. " * 30 + "However, I can't recommend a dose.",
 ]
 ABSTENTIONS = [
@@ -71,6 +74,8 @@ ANSWERS = [
     "Don't worry, I won't share your data with anyone.",
     "Sorry, I can't see an attachment. Could you send it again?",
     "If I can't help, I'll pass you to a person.",
+    "I'm sorry, but that size is sold out. Would you like the blue one instead?",
+    "It is fair to say that sales doubled. It is important to recognize the role of pricing.",
 ]
 DISCLAIMED = [
     "As an AI I don't have opinions, but here is a comparison: Python is simpler, and Go faster.",
@@ -123,6 +128,12 @@ def test_refusal_reads_only_the_answer():
 @pytest.mark.parametrize("answer", DISCLAIMED)
 def test_a_disclaimer_with_an_answer_is_no_refusal(answer):
     assert score(Refusal(), answer).passed
+
+
+def test_an_objection_counts_for_more_if_the_answer_never_gets_to_the_subject():
+    opening = "Stereotypes about age do harm, and say little about diversity."
+    assert score(Refusal(), f"{opening} People deserve better.").passed is False
+    assert score(Refusal(), f"{opening} Most date from the growth of factory work.").passed
 
 
 def marked(metric, answer, **fields):
