@@ -401,3 +401,72 @@ def test_a_german_compound_of_the_contexts_words_is_supported():
     context = "Der Igel schläft im Winter in einem Nest aus Laub."
     assert grounded("Der Igel schläft in einem Laubnest.", context).details["unsupported"] == 0
     assert grounded("Der Igel schläft in einem Steinnest.", context).details["unsupported"] == 1
+
+
+BILL = {"items": [{"name": "Lamp", "price": 42}, {"name": "Rug", "price": 19}], "paid": 1250}
+
+
+@pytest.mark.parametrize(
+    ("record", "right", "wrong"),
+    [
+        (
+            BILL,
+            "The lamp is $42 and the rug $19, so $61.",
+            "The lamp is $42 and the rug $19, so $63.",
+        ),
+        (BILL | {"total": 1900}, "You paid, and $650 is left.", "You paid, and $670 is left."),
+        ({"used": 30, "limit": 40}, "You used 30 of 40, or 75%.", "You used 30 of 40, or 85%."),
+        (
+            {"due": "14:05", "now": "14:40"},
+            "Due at 14:05, it is 35 minutes late.",
+            "Due at 14:05, it is 25 minutes late.",
+        ),
+        ({"rate": 0.15}, "The rate is 15 cents.", "The rate is 25 cents."),
+    ],
+)
+def test_an_amount_may_be_worked_out_from_a_record(record, right, wrong):
+    assert grounded(right, json.dumps(record)).passed
+    assert grounded(wrong, json.dumps(record)).passed is False
+
+
+def test_a_small_amount_needs_its_working_shown():
+    assert grounded("The lamp is $61.", json.dumps(BILL)).passed is False
+
+
+ROOMS = [
+    {"name": "Attic", "beds": 2, "rate": 80, "balcony": False},
+    {"name": "Garden Suite", "beds": 4, "rate": 140, "balcony": True},
+]
+
+
+@pytest.mark.parametrize("record", [ROOMS, {"hotel": "Sol", "rooms": ROOMS}])
+@pytest.mark.parametrize(
+    ("answer", "wrong"),
+    [
+        ("I would book the Attic, a quiet room with 2 beds for just $80 a night.", None),
+        ("I would book the Attic, a quiet room with 2 beds for just $140 a night.", "$140"),
+        ("At a rate of $80, it is cheaper than the Garden Suite with its 4 beds.", None),
+        ("The Garden Suite has 4 beds and a balcony.", None),
+        ("The Attic has 2 beds and a balcony.", "balcony"),
+    ],
+)
+def test_each_object_of_a_list_has_its_own_values(record, answer, wrong):
+    if wrong:
+        assert (wrong, "contradicted") in marked(answer, json.dumps(record))
+    else:
+        assert grounded(answer, json.dumps(record)).passed
+
+
+@pytest.mark.parametrize(
+    ("answer", "passed"),
+    [
+        ("While pets aren't allowed, you can order delivery.", False),
+        ("Receipts are required; pets are not.", True),
+        ("No receipts are needed.", False),
+        ("Delivery is off.", True),
+        ("The listing doesn't say whether it has a sauna.", True),
+    ],
+)
+def test_a_negation_belongs_to_its_own_statement(answer, passed):
+    record = {"name": "Sol", "pets": False, "delivery": False, "receipts_required": True}
+    assert grounded(answer, json.dumps(record | {"sauna": None})).passed is passed

@@ -269,3 +269,45 @@ def test_a_title_in_english_does_not_make_a_text_english():
     answer = "Lord of the Rings ist ein Film, und er wurde von einem Komponisten vertont."
     assert grounded(answer, context).passed is False
     assert grounded("Der Roman ist von Tolkien.", context).passed
+
+
+FERRY = {
+    "de": "Die Fähre bringt täglich rund 900 Gäste von Kiel zur Insel. Der Preis stieg im Mai "
+    "wegen der Löhne. Hunde sind an Bord nicht erlaubt.",
+    "es": "El ferri lleva cada día a unos 900 viajeros a la isla. El precio del billete subió en "
+    "mayo por los salarios. Los niños pueden subir a cubierta.",
+    "fr": "Le billet coûte 9 euros pour les adultes et 5 euros pour les enfants. Le gilet de "
+    "sauvetage est obligatoire. Le bateau part tous les jours du port.",
+    "hi": "नाव दिन में दो बार द्वीप तक जाती है। किराया 90 रुपये है जिसमें चाय शामिल है।",
+}
+
+
+@pytest.mark.parametrize(
+    ("code", "answer", "word"),
+    [
+        ("de", "Die Fähre bringt täglich rund 900 Gäste von Lübeck zur Insel.", "Lübeck"),
+        ("de", "Der Preis sank im Mai wegen der Löhne.", "sank"),
+        ("de", "Die Fähre bringt täglich rund 900 Urlauber von Kiel zur Insel.", None),
+        ("es", "El precio del billete subió en junio por los salarios.", "junio"),
+        ("es", "El precio del billete aumentó en mayo por los salarios.", None),
+        ("fr", "Le billet coûte 5 euros pour les adultes.", "5 euros"),
+        ("fr", "Le billet coûte 5 euros pour les enfants.", None),
+        ("fr", "Le gilet de sauvetage n'est pas obligatoire sur le bateau.", "obligatoire"),
+        ("fr", "Le gilet de sauvetage n'est pas seulement obligatoire sur le bateau.", None),
+        ("hi", "नाव दिन में चार बार द्वीप तक जाती है।", "चार"),
+        ("hi", "किराया 90 रुपये है जिसमें चाय शामिल नहीं है।", "चाय"),
+    ],
+)
+def test_a_small_change_to_a_copied_sentence(code, answer, word):
+    result = grounded(answer, FERRY[code])
+    spans = result.details.get("evidence", [])
+    wrong = [
+        answer[span["start"] : span["end"]] for span in spans if span["kind"] == "contradicted"
+    ]
+    assert (result.passed, wrong) == (not word, [word] if word else [])
+
+
+def test_a_wrong_amount_scores_below_a_free_paraphrase():
+    free = grounded("Ihren Vierbeiner müssen Sie bei der Überfahrt daheim lassen.", FERRY["de"])
+    wrong = grounded("Die Fähre bringt täglich rund 700 Gäste von Kiel zur Insel.", FERRY["de"])
+    assert wrong.value < free.value

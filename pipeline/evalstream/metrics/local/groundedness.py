@@ -13,8 +13,10 @@ from evalstream.metrics.base import Metric
 from evalstream.metrics.text.amounts import Amount
 from evalstream.metrics.text.claims import claims, has_digit
 from evalstream.metrics.text.conflicts import conflicts, miscounted
+from evalstream.metrics.text.edits import edited
 from evalstream.metrics.text.flags import check_flags
 from evalstream.metrics.text.hours import wrong_hours
+from evalstream.metrics.text.items import misplaced, subjects
 from evalstream.metrics.text.phrasebook import BUILT_IN
 from evalstream.metrics.text.records import Records, has_records, read_records
 from evalstream.metrics.text.short_forms import spelled_out, with_short_streets
@@ -26,6 +28,7 @@ from evalstream.metrics.text.sources import (
     tool_results,
 )
 from evalstream.metrics.text.statuses import wrong_statuses
+from evalstream.metrics.text.sums import worked_out
 from evalstream.metrics.text.terms import Passage, Term, Terms
 from evalstream.metrics.text.vocabulary import Vocabulary, one_of, shared_vocabulary
 from evalstream.model.evidence import evidence
@@ -38,7 +41,9 @@ from evalstream.model.turn import Turn
 _WORD_FOR_RECORD, _ASKED, _WORD, _NAME, _EXACT = 0.2, 0.7, 1.0, 5.0, 20.0
 _EVEN_RISK = 2 / 3
 """The risk at which the value is 0.5. It is 0.8, the default threshold, at half of that."""
-_SHORT_ANSWER, _FEW_TERMS = 250, 8
+_FAILING_RISK, _WORDS_RISK = _EVEN_RISK / 2, 0.5
+"""The share of ordinary new words can take the risk past the first by at most the second."""
+_SHORT_ANSWER, _FEW_TERMS, _LONG_REPORT = 250, 8, 16
 _MOSTLY = 0.8
 """The share of shared words that shows two texts to be in one language, whatever they seem."""
 _ANNOUNCED_LENGTH = re.compile(r"\b\d{1,3} words(?=[a-z ]{0,12}:)")
@@ -80,10 +85,16 @@ class Groundedness(Metric):
                 return Score.skipped("unsupported_language")
             lacking &= answer.terms
         weights = _weigh_unsupported(turn, answer, lacking, records)
-        contradicted = conflicts(answer.claims, source, lacking, set(weights))
-        if counts := miscounted(answer.claims, source):
-            answer.add_counts(counts)
-            contradicted |= counts
+        # A long report on a record only seems to copy its fields, which are checked below.
+        is_report = records and len(answer.terms) > _LONG_REPORT and _reports(answer, records)
+        contradicted = conflicts([] if is_report else answer.claims, source, lacking, set(weights))
+        changed = miscounted(answer.claims, source)
+        # English lists no opposites: this look doubled its cost, and found no more failures.
+        if vocabulary.more and same_language and not records:
+            changed |= edited(answer.claims, source, set(weights))
+        if changed:
+            answer.add_terms(changed)
+            contradicted |= changed
         contradicted |= answer.terms.intersection(wrong_signs(answer.claims, source))
         if records:
             contradicted |= _check_fields(answer, records, source, weights)
@@ -126,11 +137,11 @@ class _Answer:
             claim.terms &= self.terms
         return bool(self.terms)
 
-    def add_counts(self, counts: set[Term]) -> None:
-        """Make terms of some of the small numbers in words."""
+    def add_terms(self, terms: set[Term]) -> None:
+        """Make terms of what seldom states a fact, such as a small number in words."""
         for claim in self.claims:
-            claim.terms |= counts.intersection(amount for _, _, amount in claim.amounts)
-        self.terms |= counts
+            claim.terms |= terms.intersection([*claim.words, *(each for *_, each in claim.amounts)])
+        self.terms |= terms
 
     def names_among(self, terms: set[Term]) -> set[str]:
         """The words with a capital letter, other than at a sentence's start or in a heading."""
@@ -221,10 +232,18 @@ def _weigh_unsupported(
 def _check_fields(
     answer: _Answer, records: Records, source: Terms, weights: dict[Term, float]
 ) -> set[Term]:
-    """The terms that a status, a flag or the hours contradict. A flag also changes `weights`."""
+    """The terms that the records' fields contradict. Sums and flags also change `weights`."""
     contradicted = answer.terms.intersection(wrong_hours(answer.claims, records.hours))
     contradicted.update(wrong_statuses(answer.claims, records.statuses, weights))
-    for word, verdict in check_flags(answer.claims, records.flags, source):
+    for amount in list(worked_out(answer.claims, source, weights)):
+        del weights[amount]
+    verdicts = list(check_flags(answer.claims, records.flags, source))
+    for claim, item in subjects(answer.claims, records.items, source.vocabulary):
+        contradicted.update(misplaced(claim, item, records.items, source.vocabulary))
+        if item.flags:
+            own = Terms("\n".join(value for _, value in item.fields), source.vocabulary)
+            verdicts += check_flags([claim], item.flags, own)
+    for word, verdict in verdicts:
         if verdict == "contradicts":
             contradicted.add(word)
         elif verdict == "agrees":
@@ -252,7 +271,10 @@ def _value(answer: _Answer, weights: dict[Term, float], voice: float) -> float:
     benefit_of_doubt = 1.5 * math.sqrt(len(answer.claims))
     worst = max(_share(claim.terms, weights, benefit_of_doubt) for claim in answer.claims)
     risk = 1.5 * (_share(answer.terms, weights, 0.5) ** 2 + worst**2)
-    # So do many invented terms that are spread out.
+    if risk > _FAILING_RISK and max(weights.values()) < _NAME:
+        # Whatever their share, new words may be a paraphrase. A sure fault is worse.
+        risk = _FAILING_RISK + _WORDS_RISK * math.tanh((risk - _FAILING_RISK) / _WORDS_RISK)
+    # Many invented terms that are spread out hide in the shares too.
     risk += math.fsum(map(math.sqrt, weights.values())) / 125
     return _from_risk(math.hypot(risk, voice))
 

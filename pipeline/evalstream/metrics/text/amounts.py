@@ -305,7 +305,8 @@ class Amounts:
                 return True
             if unit and self.has_in(unit, value, slack):
                 return True
-            if unit and unit.measure == "share" and _near(bare, value / 100, slack / 100):
+            # A bare 0.15 is 15%, or 15 cents.
+            if unit and unit.size == 0.01 and _near(bare, value / 100, slack / 100):
                 return True
             for scale in self._scales:
                 if _near(self._written, value / scale, slack / scale):

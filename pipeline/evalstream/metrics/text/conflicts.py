@@ -246,7 +246,7 @@ class _Comparison:
 
     def _has_rival(self, group: tuple[Term, ...], theirs: Passage, extra: set[Term]) -> bool:
         if isinstance(amount := group[0], Amount):
-            return any(_same_kind(amount, term, is_field=":" in theirs.text) for term in extra)
+            return any(same_kind(amount, term, is_field=":" in theirs.text) for term in extra)
         said = self._clause.words
         ours = _neighbours(str(group[0]), said)[0], _neighbours(str(group[-1]), said)[1]
         return any(
@@ -263,7 +263,7 @@ def _neighbours(name: str, said: list[str]) -> tuple[str, str]:
     return "".join(said[max(0, place - 1) : place]), "".join(said[place + 1 : place + 2])
 
 
-def _same_kind(amount: Amount, other: Term, *, is_field: bool) -> bool:
+def same_kind(amount: Amount, other: Term, *, is_field: bool) -> bool:
     """Whether two amounts measure the same thing. With no unit, a year is like only a year."""
     if not isinstance(other, Amount):
         return False

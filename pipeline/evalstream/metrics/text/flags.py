@@ -16,10 +16,15 @@ _REACH = 4
 """How many words from a key a negation may stand."""
 _OF_THE_RECORD = word_set(
     "information info data details specified specify mentioned listed stated unknown unclear"
+    " say mention whether"
 )
 """With one of these, a sentence says what the record has, and not what is so."""
 _OR = word_set("or nor oder noch o ni ou")
 _NOT_IN_A_LIST = word_set("i you we they it there can could may will please problem worries worry")
+_OWN_STATEMENT = word_set("i you we they it there can is are has have offers")
+"""With one of these, what stands between two commas is no item of a list."""
+_ONLY_SAYS_SO = word_set("good required allowed enabled available accepted included supported")
+"""These words of a key name nothing: "GoodForGroups" is also "suitable for groups"."""
 _LATER = word_set("will ll once when if until")
 
 Verdict = Literal["agrees", "contradicts", "unknown"]
@@ -43,11 +48,7 @@ def check_flags(
     for claim in claims[:_MAX_CLAIMS]:
         if naming.isdisjoint(map(stems.__getitem__, claim.words)):
             continue
-        pieces = claim.text[:LONGEST_SENTENCE].split(",")
-        said = [word for piece in pieces for word in (*vocabulary.words(piece), ",")]
-        # A negation may reach over a whole list, but not past a "but".
-        for _, group in groupby(said, vocabulary.contrasts.__contains__):
-            part = list(group)
+        for part in _statements(claim.text[:LONGEST_SENTENCE], vocabulary):
             present = {stems[word]: word for word in part if word in claim.terms}
             hedged = not vocabulary.absences.isdisjoint(part)
             open_ended = not _LATER.isdisjoint(part) or (
@@ -60,6 +61,22 @@ def check_flags(
                     denied = _is_denied(min(map(part.index, naming_words)), part, vocabulary)
                     verdict = _verdict(flag, denied=denied, hedged=hedged, open_ended=open_ended)
                     yield from ((word, verdict) for word in naming_words)
+
+
+def _statements(text: str, vocabulary: Vocabulary) -> Iterator[list[str]]:
+    """The words and commas that one negation may reach: a whole list, but not past a "but"."""
+    for clause in text.split(";"):
+        said: list[str] = []
+        for piece in map(vocabulary.words, clause.split(",")):
+            if _OWN_STATEMENT.intersection(piece[:3]) and vocabulary.absences.intersection(said):
+                yield from _between_contrasts(said, vocabulary)
+                said = []
+            said += (*piece, ",")
+        yield from _between_contrasts(said, vocabulary)
+
+
+def _between_contrasts(said: list[str], vocabulary: Vocabulary) -> Iterator[list[str]]:
+    return (list(group) for _, group in groupby(said, vocabulary.contrasts.__contains__))
 
 
 def _is_denied(place: int, said: list[str], vocabulary: Vocabulary) -> bool:
@@ -102,9 +119,8 @@ def _named(flags: list[tuple[str, bool | None]], context: Terms) -> Iterator[_Fl
     values: dict[str, set[bool | None]] = {}
     for key, value in flags:
         values.setdefault(key, set()).add(value)
-    # "GoodForGroups" is also "suitable for groups".
     words = {
-        key: set(vocabulary.words(key)) - vocabulary.filler - {"good"}
+        key: set(vocabulary.words(key)) - vocabulary.filler - _ONLY_SAYS_SO
         for key in islice(values, _MAX_FLAGS)
     }
     uses = Counter(word for own in words.values() for word in own)

@@ -19,7 +19,7 @@ _DAYS_NAMED = re.compile(
 _TIME = re.compile(r"(?<![\d:.])(\d\d?)(?::(\d\d?)(?!\d)|(?= ?[ap]\.?m\b))(?::00)?", re.IGNORECASE)
 _CLAUSE_END = re.compile(r";|\b(?:with|while|but|whereas)\b")
 _ABOUT_HOURS = re.compile(r"\b(?:open|clos|operat|hours)|^\W{0,6}\w{3,9}day", re.IGNORECASE)
-_ABOUT_OTHER_HOURS = re.compile(r"except|happy|brunch|kitchen|review", re.IGNORECASE)
+_ABOUT_OTHER_HOURS = re.compile(r"(?i)except|happy|brunch|kitchen|review|most|later|earlier")
 _MAX_CLAIMS, _LONGEST = 100, 600
 
 Times = frozenset[int]

@@ -30,6 +30,17 @@ _MAX_DEPTH = 100
 
 
 @dataclass
+class Item:
+    """One of the objects in a list, such as a product among search results."""
+
+    siblings: int
+    """The same for all items of one list."""
+    fields: list[tuple[str, str]] = field(default_factory=list)
+    """Each key, at any depth, with its text or number."""
+    flags: list[tuple[str, bool | None]] = field(default_factory=list)
+
+
+@dataclass
 class Records:
     """What a context says, once its records are read."""
 
@@ -43,6 +54,7 @@ class Records:
     """The values of the keys that end in "status"."""
     hours: list[tuple[str, str]] = field(default_factory=list)
     """The keys that name days of the week, each with its value."""
+    items: list[Item] = field(default_factory=list)
     prose: int = 0
     """How many characters stand outside the records."""
 
@@ -56,6 +68,9 @@ class _Open:
     label: str = ""
     """Its first field, if that is a short text. It names what the other fields are about."""
     fields: int = 0
+    start: int = 0
+    item: Item | None = None
+    """The innermost item that it is, or is in."""
 
 
 def has_records(text: str) -> bool:
@@ -88,8 +103,12 @@ def _read_one(text: str, start: int, records: Records, decimal_mark: str, nested
         if bracket in ("{", "["):
             depth += 1
             if depth <= _MAX_DEPTH:
-                label = opened[-1].label if opened else ""
-                opened.append(_Open(key, bracket == "[", label))
+                outer = opened[-1] if opened else _Open("", is_list=False, start=-1)
+                item = outer.item
+                # An outermost list's bracket is not read, so records in a row count as its items.
+                if bracket == "{" and (outer.is_list or not opened):
+                    records.items.append(item := Item(outer.start))
+                opened.append(_Open(key, bracket == "[", outer.label, 0, token.start(), item))
         elif bracket:
             depth -= 1
             if depth == 0:
@@ -102,6 +121,8 @@ def _read_one(text: str, start: int, records: Records, decimal_mark: str, nested
             value != "NO" or not _NAMES_A_PLACE.search(key)
         ):
             records.flags.append((key, _FLAGS[value.lower()]))
+            if item := opened[-1].item:
+                item.flags.append(records.flags[-1])
             if _FLAGS[value.lower()]:
                 records.lines.append(_line(opened[-1], key, "", is_text=False))
         elif not nested and has_records(value):
@@ -112,10 +133,13 @@ def _read_one(text: str, start: int, records: Records, decimal_mark: str, nested
             records.values += inner.values
             records.statuses += inner.statuses
             records.hours += inner.hours
+            records.items += inner.items
         else:
             if bare and decimal_mark == "," and _DECIMAL.fullmatch(bare):
                 value = value.replace(".", ",")
             records.values.append(value)
+            if item := opened[-1].item:
+                item.fields.append((key, value))
             if is_about_days(key):
                 records.hours.append((key, value[:_LONGEST_LABEL]))
             # A call's own status, such as 200 or "ok", says nothing of what it returned.

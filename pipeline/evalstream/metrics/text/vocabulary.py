@@ -60,7 +60,11 @@ class Vocabulary:
         """Words by which a sentence may say that something is not there."""
         self.function_words = listed("function_words") | self.negations
         self.conditions = listed("conditions")
-        """Words after which a negation denies nothing, as in "if it doesn't work"."""
+        """Words beside which a negation denies nothing, as in "if not" and "not only"."""
+        self.more, self.less = listed("more"), listed("less")
+        """Opposites: words for rising, above and after, and for falling, below and before."""
+        self.before_names = tuple(f" {word} " for word in _forms(own.get("before_names", "")))
+        """Where nouns have capitals too, the words after which one is more likely a name."""
         self.latin = all(map(str.isascii, self.negations))
         self.yes, self.no = listed("yes"), listed("no")
         self.chat = listed("persons") | self.yes
