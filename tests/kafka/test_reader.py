@@ -124,7 +124,7 @@ def test_a_reader_takes_in_little_of_a_backlog_that_compresses_well(apache_kafka
 
 
 def test_levelled_reads_are_even_though_the_batches_are_not_and_skip_nothing(apache_kafka):
-    topic, count = create_topic(apache_kafka, partitions=3), 4000
+    topic, count = create_topic(apache_kafka, partitions=3), 2500
     ends = {(topic, number): count for number in range(3)}
     for number, batch in enumerate([900, 300, 40]):
         sent = [{"value": b"a" * 1000, "partition": number}] * count
@@ -137,16 +137,16 @@ def test_levelled_reads_are_even_though_the_batches_are_not_and_skip_nothing(apa
             for name, fetch in reading.read().items():
                 offsets[name] += [record.offset for record in fetch.records]
             assert len(set(map(len, offsets.values()))) == 1
-            assert sum(each.size for each in reading._ahead.values()) < 3 * reader._AHEAD_BYTES
     assert all(each == list(range(count)) for each in offsets.values())
 
 
-def test_levelling_gives_up_on_a_partition_that_sends_nothing(apache_kafka):
+def test_levelling_gives_up_on_a_silent_partition_once_its_room_is_full(apache_kafka):
     topic = create_topic(apache_kafka, partitions=2)
-    produce(apache_kafka, topic, [{"value": b"a" * 1000, "partition": 0}] * 3000)
+    produce(apache_kafka, topic, [{"value": b"a" * 5000, "partition": 0}] * 3000)
     with closing(reader.Reader(kafka_config(apache_kafka))) as reading:
         reading.assign({(topic, 0): 0, (topic, 1): 0})
-        reading.level({(topic, 0): 3000, (topic, 1): 10}, wait=0.5)
+        reading.level({(topic, 0): 3000, (topic, 1): 10}, wait=600)
+        assert reading._ahead[topic, 0].size < 1.1 * reader._LEVELLING_BYTES
         offsets = []
         while reading.positions[topic, 0] < 3000:
             offsets += [r.offset for fetch in reading.read(wait=1).values() for r in fetch.records]

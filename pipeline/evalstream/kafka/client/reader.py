@@ -28,6 +28,7 @@ MOST_RECORDS = 500
 # A Reader holds about this much, in a queue for each partition, so that scoring never waits.
 _AHEAD_RECORDS = 20_000
 _AHEAD_BYTES = 2 * 2**20
+_LEVELLING_BYTES = 8 * 2**20
 # librdkafka has one queue for all partitions. It is kept short, so that a quiet partition's new
 # record doesn't wait long behind another's backlog.
 _QUEUED_RECORDS = 1000
@@ -95,15 +96,20 @@ class Reader:
 
     def assign(self, starts: Mapping[TopicPartition, int]) -> None:
         """Read these too."""
-        self._start_fetching(starts)
-        self.positions.update(starts)
+        if starts:
+            wanted = [confluent_kafka.TopicPartition(*name, at) for name, at in starts.items()]
+            self._consumer.incremental_assign(wanted)
+            self.positions.update(starts)
 
     def unassign(self, names: Iterable[TopicPartition]) -> None:
         """Stop reading these, and drop what has been fetched ahead of them."""
-        self._stop_fetching(unwanted := list(names))
-        for name in unwanted:
-            del self.positions[name]
-            self._ahead.pop(name, None)
+        if unwanted := list(names):
+            self._consumer.incremental_unassign(
+                [confluent_kafka.TopicPartition(*n) for n in unwanted]
+            )
+            for name in unwanted:
+                del self.positions[name]
+                self._ahead.pop(name, None)
 
     def read(self, most: int = MOST_RECORDS, wait: float = 0) -> dict[TopicPartition, Fetch]:
         """What has been fetched by now, or else what comes first within `wait` seconds.
@@ -127,38 +133,24 @@ class Reader:
         return fetches
 
     def level(self, ends: Mapping[TopicPartition, int], wait: float) -> None:
-        """See that the next read has an equal share from each partition that is short of its end.
+        """Wait until each partition that is short of its end has its share of the next read.
 
-        The broker sends a producer's batch whole, so one partition may run dry while another's
-        batches fill the room. Then this fetches for at most `wait` seconds, until each has its
-        part of the room, and stops fetching those that have theirs. It may hold twice the room.
+        The broker sends a producer's batch whole, so one partition may run dry while others fill
+        the room. This takes more room, and gives up when that is full or after `wait` seconds.
         """
         behind = [name for name, end in ends.items() if self.positions[name] < end]
 
-        def has_its_part(name: TopicPartition, of_records: int) -> bool:
-            fetch = self._ahead.get(name)
-            return fetch is not None and (
-                len(fetch.records) * len(behind) >= of_records
-                or fetch.size * len(behind) >= _AHEAD_BYTES
-            )
+        def is_short(name: TopicPartition) -> bool:
+            if (fetch := self._ahead.get(name)) is None:
+                return True
+            has_ended = fetch.position >= ends[name] or fetch.out_of_range
+            return not has_ended and len(fetch.records) * len(behind) < MOST_RECORDS
 
-        def is_short(name: TopicPartition, of_records: int) -> bool:
-            fetch = self._ahead.get(name)
-            has_ended = fetch is not None and (fetch.position >= ends[name] or fetch.out_of_range)
-            return not (has_ended or has_its_part(name, of_records))
-
-        if len(behind) < 2 or not any(is_short(name, MOST_RECORDS) for name in behind):
-            return
-        resting: set[TopicPartition] = set()
         until = time.monotonic() + wait
-        while any(is_short(name, _AHEAD_RECORDS) for name in behind):
-            if time.monotonic() >= until or not self._has_room(times=2):
-                break
-            full = {name for name in self._ahead if has_its_part(name, _AHEAD_RECORDS)} - resting
-            self._stop_fetching(full)
-            resting |= full
+        while len(behind) > 1 and any(map(is_short, behind)) and time.monotonic() < until:
+            if not self._has_room(_LEVELLING_BYTES):
+                return
             self._take_in(0.05)
-        self._start_fetching({name: self._ahead[name].position for name in resting})
 
     def close(self) -> None:
         self._consumer.close()
@@ -166,20 +158,11 @@ class Reader:
         if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
             trim(0)
 
-    def _start_fetching(self, starts: Mapping[TopicPartition, int]) -> None:
-        if wanted := [confluent_kafka.TopicPartition(*name, at) for name, at in starts.items()]:
-            self._consumer.incremental_assign(wanted)
-
-    def _stop_fetching(self, names: Iterable[TopicPartition]) -> None:
-        """librdkafka drops what it has queued of them."""
-        if unwanted := [confluent_kafka.TopicPartition(*name) for name in names]:
-            self._consumer.incremental_unassign(unwanted)
-
-    def _has_room(self, times: int = 1) -> bool:
+    def _has_room(self, most_bytes: int = _AHEAD_BYTES) -> bool:
         ahead = self._ahead.values()
         return (
-            sum(len(fetch.records) for fetch in ahead) < times * _AHEAD_RECORDS
-            and sum(fetch.size for fetch in ahead) < times * _AHEAD_BYTES
+            sum(len(fetch.records) for fetch in ahead) < _AHEAD_RECORDS
+            and sum(fetch.size for fetch in ahead) < most_bytes
         )
 
     def _take_in(self, wait: float) -> int:
