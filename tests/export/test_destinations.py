@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 from base64 import b64decode, b64encode
+from contextlib import suppress
 from itertools import pairwise
 
 import pytest
@@ -10,9 +11,12 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 
 from evalstream.calls import caller
 from evalstream.config import Config
+from evalstream.errors import EvalstreamError
 from evalstream.export.catalog import destinations_for
+from evalstream.export.courier import Courier
 from evalstream.export.once import send_all
 from evalstream.model.result import RunnerCall, Score
+from evalstream.telemetry.exporting import ExportCounts
 from tests.support.exports import Collector, Hook, Langfuse, Phoenix, traced, write_config
 from tests.support.made_up_results import START, ok, result, run, write
 from tests.support.servers import Reply
@@ -348,3 +352,44 @@ def test_phoenix_is_told_which_scores_a_judge_gave():
         asyncio.run(send_all(results, destinations_for(config), lambda *refusal: None))
     kinds = [each["annotator_kind"] for each in phoenix.annotations.values()]
     assert kinds == ["LLM", "LLM", "LLM", "CODE", "CODE"]
+
+
+async def send_until_idle(courier, tries):
+    """The packets that are settled within so many tries, whatever fails."""
+    settled = []
+    for _ in range(tries):
+        with suppress(EvalstreamError):
+            settled += (courier.is_busy and await courier.send_next()) or ()
+    return settled
+
+
+async def test_a_witness_that_cannot_be_sent_does_not_keep_earlier_results_waiting():
+    taken, take = failing_on(5, status=503)
+    replies = [Reply(status=500, body=b"Oops")] * 3
+    with Hook(lambda request: replies.pop() if replies else take(request)) as hook:
+        entry = entry_for(hook) | {"batch": 1, "rate": 1000}
+        (destination,) = destinations_for(Config(exports={"to": entry}))
+        courier = Courier(destination, ExportCounts(), 0)
+        courier.take([courier.pack(traced(number), None) for number in range(1, 6)])
+        await send_until_idle(courier, 6)
+        await destination.aclose()
+    assert taken == ["q1", "q2", "q3", "q4"]
+
+
+async def test_a_result_with_no_scores_left_is_no_witness():
+    def take(request):
+        if request.json["data"]:
+            return Reply(status=500, body=b"Down")
+        return Reply(status=200, body=b'{"data": []}')
+
+    with Hook(take) as hook:
+        entry = {"type": "phoenix", "endpoint": hook.url, "batch": 1, "rate": 1000}
+        (destination,) = destinations_for(Config(exports={"to": entry}))
+        courier = Courier(destination, ExportCounts(), 0)
+        packets = [courier.pack(traced(number), None) for number in (1, 2, 3)]
+        for overtaken in packets[1:]:
+            overtaken.result.scores.clear()
+        courier.take(packets)
+        settled = await send_until_idle(courier, 5)
+        await destination.aclose()
+    assert not [packet for packet in settled if packet.refusal]

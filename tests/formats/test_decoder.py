@@ -440,6 +440,11 @@ def test_bare_digits_that_are_no_date_are_not_read_as_another(time):
     assert "time_format" in refusal(FLAT | {"timestamp": time}).detail
 
 
+def test_bare_digits_may_have_a_fraction_of_a_second():
+    read = one(FLAT | {"timestamp": "20240115103000.5"}).batch.event_time
+    assert read.isoformat() == "2024-01-15T10:30:00.500000+00:00"
+
+
 @pytest.mark.parametrize("time", ["20240115103000123", "20240115103059999"])
 def test_bare_digits_keep_their_milliseconds(time):
     assert one(FLAT | {"timestamp": time}).batch.event_time.strftime("%Y%m%d%H%M%S%f")[:17] == time
@@ -450,6 +455,7 @@ def test_bare_digits_keep_their_milliseconds(time):
     [
         ('["a", {"text": "b"}]', ["a", "b"]),
         ('["a", null]', ["a"]),
+        ('[null, "a"]', ["a"]),
         ("[]", []),
         ("[1]", "[1]"),
         ('[{"price": 25, "text": "Boils fast"}]', '[{"price": 25, "text": "Boils fast"}]'),

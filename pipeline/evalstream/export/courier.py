@@ -110,6 +110,15 @@ class Courier(Generic[T]):
         It raises if the destination takes nothing for now, and nothing is then lost.
         """
         witness = self._witness() if self._is_witness_due else None
+        try:
+            return await self._send(witness)
+        except Exception:
+            if witness:  # It may be one that always times out, so the others get their turn.
+                witness.errors += 1
+                self._is_witness_due = False
+            raise
+
+    async def _send(self, witness: Packet[T] | None) -> list[Packet[T]] | None:
         batch = [witness] if witness else self._batches[0]
         try:
             refusals = await self.destination.send([packet.result for packet in batch])
@@ -175,7 +184,9 @@ class Courier(Generic[T]):
         for packet in itertools.chain.from_iterable(self._batches):
             earliest.setdefault(packet.result.id, packet)
         del earliest[self.first.result.id]
-        return min(reversed(earliest.values()), key=lambda packet: packet.errors, default=None)
+        # One whose scores have all been overtaken would go as a request with no results.
+        able = [each for each in earliest.values() if not self.destination.why_not(each.result)]
+        return min(reversed(able), key=lambda packet: packet.errors, default=None)
 
     def _waits(self, packet: Packet[T]) -> bool:
         """The wait starts with the first miss and not with the result's time, because after an

@@ -19,7 +19,7 @@ from evalstream.model.text import one_line
 _PASSAGE_KEYS = ("page_content", "pageContent", "content", "text")
 _DOCUMENT_KEYS = {*_PASSAGE_KEYS, "metadata", "id", "score", "source", "type", "lc", "kwargs"}
 # Not `[1] Parcels are…`, which is how many prompts number their documents.
-_ARRAY_STARTS = ('["', "['", "[{", "[]", "[ ", "[\n")
+_ARRAY_STARTS = ('["', "['", "[{", "[]", "[null", "[None", "[ ", "[\n")
 _COMPACT_TIME = re.compile(r"20\d\d[01]\d[0-3]\d(\d{4}|\d{6}|\d{9})?")
 _UNIX_TIME = re.compile(r"\d{9,19}(\.\d+)?")
 _YEAR_FIRST = re.compile(r"^(\d{4})[/.](\d\d)[/.](\d\d)")
@@ -181,8 +181,9 @@ def _parse_time(value: Any, time_format: str | None) -> datetime:
     if 1e9 < value < 1e10:
         return datetime.fromtimestamp(value, UTC)
     # As Unix time, 202401151030 is in 1976 and 20240115103000 in 2611.
-    if _COMPACT_TIME.fullmatch(digits := as_id(value)):
-        digits = digits.ljust(17, "0")
+    digits, _, fraction = as_id(value).partition(".")
+    if _COMPACT_TIME.fullmatch(digits) and (len(digits) == 14 or not fraction):
+        digits = (digits + fraction).ljust(17, "0")
         return datetime.fromisoformat(f"{digits[:8]}T{digits[8:14]}.{digits[14:]}")
     seconds = value
     for _ in ("milliseconds", "microseconds", "nanoseconds"):
