@@ -25,6 +25,8 @@ class _Contexts:
     def __init__(self) -> None:
         self._seen: set[int] = set()
         self._kept: dict[tuple[str, Vocabulary], Terms] = {}
+        self._words: dict[str, str] = {}
+        """One copy of each word of the kept contexts. Their repeats would be half the memory."""
         self._bytes = 0
 
     def read(self, text: str, vocabulary: Vocabulary) -> Terms:
@@ -34,8 +36,11 @@ class _Contexts:
         # More than it takes with its stems, amounts and lines, which are added later.
         size = 2000 + 30 * len(text) + 60 * len(terms.words) + 200 * len(terms.distinct)
         if self._bytes + size > _MAX_KEPT_BYTES or len(self._seen) >= _MAX_SEEN:
-            self._seen, self._kept, self._bytes = set(), {}, 0
+            self._seen, self._kept, self._words, self._bytes = set(), {}, {}, 0
         if hash(text) in self._seen and size <= _MAX_KEPT_BYTES // 10:
+            shared = self._words.setdefault
+            terms.words = [shared(word, word) for word in terms.words]
+            terms.distinct = {shared(word, word) for word in terms.distinct}
             self._kept[text, vocabulary] = terms
             self._bytes += size
         self._seen.add(hash(text))
