@@ -12,7 +12,8 @@ class Transcript:
     __slots__ = ("_exchanges", "_places", "masked")
 
     def __init__(self) -> None:
-        self._exchanges: list[list[ChatMessage]] = []
+        self._exchanges: list[tuple[str, str] | list[ChatMessage]] = []
+        """Each is only its two texts until a later turn needs it, which for many is never."""
         self._places: dict[str, int] = {}
         self.masked: MaskedMessages = {}
         """With `redact`. Every later turn shows the same messages again."""
@@ -20,12 +21,16 @@ class Transcript:
     def add(self, batch: Batch) -> None:
         """A repeated turn takes the place of its earlier self."""
         place = self._places.setdefault(batch.qa_id, len(self._exchanges))
-        self._exchanges[place : place + 1] = [exchange_of(batch.query, batch.assistant)]
+        self._exchanges[place : place + 1] = [(batch.query, batch.assistant)]
 
     def before(self, batch: Batch) -> list[ChatMessage]:
         place = self._places.get(batch.qa_id, len(self._exchanges))
-        latest = self._exchanges[max(0, place - HISTORY_TURNS) : place]
-        return [message for exchange in latest for message in exchange]
+        history = []
+        for at in range(max(0, place - HISTORY_TURNS), place):
+            if isinstance(exchange := self._exchanges[at], tuple):
+                exchange = self._exchanges[at] = exchange_of(*exchange)
+            history += exchange
+        return history
 
 
 def turns_of(session: SessionWork) -> list[Turn]:
