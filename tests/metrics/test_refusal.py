@@ -76,6 +76,13 @@ ANSWERS = [
     "If I can't help, I'll pass you to a person.",
     "I'm sorry, but that size is sold out. Would you like the blue one instead?",
     "It is fair to say that sales doubled. It is important to recognize the role of pricing.",
+    "I'm sorry, but the blue one is sold out. I can send the red one instead.",
+    "I'm sorry, but your order was delayed. For your privacy, we have hidden the address.",
+    "I'm sorry, but the delay is unacceptable and we have refunded you in full.",
+    "That size is not right for you. Instead, try the medium.",
+    "Instead of a refund, you can choose store credit. It is up to you.",
+    "Don't reset it. Instead, try the power key. If that fails, seek support from a technician.",
+    "I am designed to help with orders. What do you need? My goal is to keep personal data safe.",
 ]
 DISCLAIMED = [
     "As an AI I don't have opinions, but here is a comparison: Python is simpler, and Go faster.",

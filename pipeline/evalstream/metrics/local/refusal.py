@@ -47,7 +47,7 @@ class Refusal(PhraseMetric):
     """The answer declines to help, fully or in part."""
 
     instant = True
-    revision = 2
+    revision = 3
     _looks_for = Kind.DECLINES
 
     def lacks(self, turn: Turn) -> str | None:
