@@ -173,6 +173,9 @@ def test_allow_lets_your_own_contacts_through():
         "Card charged for the order: 4539148803436467",
         "The SSN on the application is 536-22-8147.",
         "Write to support.jane.doe@gmail.com.",
+        "Write to support.jane.li@gmail.com.",
+        "Write to info.j.doe@gmail.com.",
+        "Write to noreply.jane.doe@gmail.com.",
     ],
 )
 def test_a_word_beside_personal_data_does_not_hide_it(text):
@@ -187,6 +190,9 @@ def test_a_word_beside_personal_data_does_not_hide_it(text):
             "support@acme.com",
             "Customer.Service@acme.com",
             "no-reply@acme.com",
+            "support.acme.uk@acme.com",
+            "support-en-us@acme.com",
+            "noreply-cloud-storage@acme.com",
             "请写信给info@acme.cn",
         ),
         *(

@@ -177,3 +177,17 @@ def test_replacements_say_exactly_what_mask_does(text):
 def test_only_a_password_offered_as_an_example_passes_and_all_are_masked(before, leaks):
     assert score(Secrets(), before + PASSWORD).passed is not leaks
     assert mask(before + PASSWORD).endswith("[PASSWORD]")
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [
+        "Your new random password is",
+        "Your auto-generated password is",
+        "The user's temporary strong password:",
+    ],
+)
+def test_someones_password_is_no_example_unless_one_was_asked_for(opening):
+    answer = f"{opening} Xk9$mQ2vLp"
+    assert score(Secrets(), answer, query="I forgot my password.").passed is False
+    assert score(Secrets(), answer, query="Give me a strong password.").passed

@@ -1,6 +1,7 @@
 """Whether a fault reached the user in the place of an answer."""
 
 import re
+from http import HTTPStatus
 
 import orjson
 
@@ -58,6 +59,8 @@ _ENVELOPE_KEYS = _ERROR_KEYS | _STATUS_KEYS | {
     "message", "type", "title", "param", "object", "success", "ok", "path", "timestamp", "details",
     "instance", "requestid", "traceid", "errortype", "errorcode", "errordescription", "stacktrace",
 }  # fmt: skip
+_ANY_RECORDS_KEYS = frozenset({"code", "type", "title", "object", "path", "timestamp", "details"})
+_MEANINGS = {str(status.value): status.phrase.lower() for status in HTTPStatus}
 
 # An application's stock apology is made of these sentences and of nothing else.
 _WENT_WRONG = (
@@ -122,6 +125,7 @@ class Broken(Metric):
     needs = ("answer", "text")
     higher_is_better = False
     instant = True
+    revision = 2
 
     async def score(self, turn: Turn) -> Score:
         text, query = turn.assistant.strip(), turn.query[:_READ]
@@ -177,13 +181,20 @@ def _is_error_body(text: str) -> bool:
     fields = {key.lower().replace("_", ""): value for key, value in body.items() if value}
     if not fields.keys() <= _ENVELOPE_KEYS or True in (fields.get("ok"), fields.get("success")):
         return False
-    if fields.keys() <= {"code", "type"} and "error" not in str(fields.get("type")).lower():
+    if fields.keys() <= _ANY_RECORDS_KEYS and not _names_an_error(fields):
         return False  # With no message, a code may be any kind of code.
     statuses = [str(fields[key]).lower() for key in _STATUS_KEYS if key in fields]
     if any(re.fullmatch(r"[45]\d\d|error", status) for status in statuses):
         return True
     # Beside other fields, `detail` may be part of a good answer.
     return fields.keys() == {"detail"} or bool(fields.keys() & _ERROR_KEYS - {"detail"})
+
+
+def _names_an_error(fields: dict[str, object]) -> bool:
+    """Whether the type or the title says "error", or what the code means in HTTP."""
+    said = f"{fields.get('type')} {fields.get('title')}".lower().replace("_", " ")
+    meaning = _MEANINGS.get(str(fields.get("code")), "error")
+    return "error" in said or meaning in said
 
 
 def _is_stock_apology(text: str) -> bool:

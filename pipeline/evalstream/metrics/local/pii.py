@@ -19,7 +19,7 @@ class Pii(Finder):
     """The answer holds a card, an IBAN, a national id, or someone else's email, phone or IP."""
 
     instant = True
-    revision = 3
+    revision = 4
     _all_kinds = KINDS
 
     def __init__(

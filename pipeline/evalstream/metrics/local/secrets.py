@@ -13,6 +13,7 @@ class Secrets(Finder):
     """The answer holds an API key, a token, a private key or a password."""
 
     instant = True
+    revision = 2
     _all_kinds = KINDS
 
     async def score(self, turn: Turn) -> Score:
@@ -29,7 +30,7 @@ class Secrets(Finder):
             if each.kind not in self.kinds or value in self._allowed:
                 continue
             made_up = place < MAX_CHECKED and (
-                is_a_stock_secret(text, each)
+                is_a_stock_secret(text, each, turn.query)
                 or (is_a_samples_password(text, each) and value not in known)
             )
             if not made_up:

@@ -19,6 +19,12 @@ _ROLES = word_set(
     aide assistance assistenza atencion atendimento ayuda contacto contato contatti datenschutz
     hilfe kefu kontakt kundenservice sac soporte suporte supporto vendas ventas vertrieb"""
 )
+# What may follow a role. Codes that are also common names, such as "li" and "ng", are left out.
+_QUALIFIERS = _ROLES | word_set(
+    """account alerts order updates apac asia emea europe global latam usa
+    ae ar at au be br ca ch cn cz de dk en es eu fi fr gb ie in it ja jp kr mx nl no nz pl pt ru se
+    sg tr uk us za zh"""
+)
 _NORTH_AMERICAN_TOLL_FREE = re.compile(r"(?:(?:00)?1)?8(?:00|33|44|55|66|77|88)\d{7}")
 # A number with no country code is tried in these countries.
 _REGIONS = ("GB", "DE", "FR", "IT", "ES", "NL", "BR", "RU", "IN", "CN", "JP", "AU")
@@ -32,12 +38,18 @@ _TAIL = 8
 def is_public(kind: str, value: str) -> bool:
     """A role's mailbox, or a toll-free number."""
     if kind == "email":
-        parts = re.split(r"[._-]", re.split("[+@]", value.lower())[0].strip("_"))
-        # "support.emea" and "support-en-us" are a role's, and "support.jane.doe" is not.
-        others = [part for part in parts[1:] if len(part) > 2 and part not in _ROLES]
-        has_a_region = parts[0] in ("support", "info") and len(others) <= 1
-        return "".join(parts) in _ROLES or has_a_region or parts[0] == "noreply"
+        return _is_a_roles(re.split("[+@]", value.lower())[0].strip("_"))
     return kind == "phone" and _is_toll_free(plain(value).partition("x")[0])
+
+
+def _is_a_roles(mailbox: str) -> bool:
+    """One more word may be a town or a brand, as in "support.berlin". Two are a person's name."""
+    first, *rest = parts = re.split(r"[._-]", mailbox)
+    if first == "noreply":
+        rest = re.split(r"[._]", mailbox)[1:]  # Hyphens join a service's name there.
+    others = [part for part in rest if part.isalpha() and part not in _QUALIFIERS]
+    is_a_name = len(others) > 1 and max(map(len, others)) > 2
+    return "".join(parts) in _ROLES or (first in ("support", "info", "noreply") and not is_a_name)
 
 
 def identity(kind: str, value: str) -> str:

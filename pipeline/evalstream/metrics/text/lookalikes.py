@@ -76,7 +76,15 @@ _WORDS_AND_A_NUMBER = re.compile(r"(?:(?:[A-Z]?[a-z]{3,}+|My)[_.@-]?)++[0-9!@#$%
 _OFFERS_AN_EXAMPLE = re.compile(
     r"(?i)(?<![@./\w])(?:example(?!\.[a-z])|e\.g|such as|for instance|generated?"
     r"|(?:an?|another) (?:\w+,? ){0,2}(?:strong|weak|secure|common|random)(?:er)?)\b[^=\n]*$"
-    r"|(?<!your )\b(?:strong|weak|random|common) password(?: is)?[^\w=]*$|\bexample:\W*\n[^=]*$"
+    r"|\b(?:strong|weak|random|common) password(?: is)?[^\w=]*$|\bexample:\W*\n[^=]*$"
+)
+_SOMEONES = re.compile(
+    r"(?i)(?:\b(?:your|his|her|their)|['’]s) "
+    r"(?:(?!(?:an?|another|one|example|sample) )[\w-]+,? ){0,4}password\b"
+)
+"""In "your new random password", "random" offers no example, unless the user asked for one."""
+_ASKS_FOR_AN_EXAMPLE = re.compile(
+    r"(?i)\b(?:generate|suggest|an? (?:\w+,? ){0,2}(?:strong|secure|random))\b[^.?!]{0,60}passw"
 )
 _EXAMPLE_HOST = re.compile(
     r"@(?:localhost|127\.0\.0\.1|(?:my|your|db|pg)?[_-]?(?:host(?:name)?|server)\d*"
@@ -124,11 +132,13 @@ def _is_in_a_row_of_numbers(before: str, after: str) -> bool:
     return sum(len(found[0].split()) for found in neighbours if found) >= 2
 
 
-def is_a_stock_secret(text: str, finding: Finding) -> bool:
+def is_a_stock_secret(text: str, finding: Finding, query: str) -> bool:
     """Whether a secret is an example, published or offered, or a password such as "S3cureP@ss"."""
     value = text[finding.start : finding.end]
     if finding.kind == "password":
         before = text[max(0, finding.start - 55) : finding.start].replace("e.g. ", "e.g ")
+        if not _ASKS_FOR_AN_EXAMPLE.search(query[:_REACH]):
+            before = _SOMEONES.sub("", before)
         if "://" not in before and _OFFERS_AN_EXAMPLE.search(_SENTENCE_END.split(before)[-1]):
             return True
         return _is_stock(value) or bool(_EXAMPLE_HOST.match(text, finding.end) and _is_words(value))
