@@ -433,6 +433,23 @@ def test_a_small_amount_needs_its_working_shown():
     assert grounded("The lamp is $61.", json.dumps(BILL)).passed is False
 
 
+def test_many_numbers_do_not_support_a_wrong_amount_by_chance():
+    fees = [n * n * 37 % 887 + 10 for n in range(3, 28)]
+    record = json.dumps({"fees": fees})
+    listing = f"The fees are {', '.join(f'${fee}' for fee in fees)}."
+    wrong = sorted(set(range(200, 900, 7)) - set(fees))
+    for opening in ("", listing):
+        results = [grounded(f"{opening} The fee is ${amount}.", record) for amount in wrong]
+        assert sum(not result.details["unsupported_numbers"] for result in results) <= 3
+
+
+def test_among_many_times_a_wait_needs_both_of_its_own():
+    record = json.dumps({"trains": ["08:15", "09:05", "11:40", "13:05", "16:20"]})
+    assert grounded("The train is 50 minutes late.", record).passed is False
+    assert grounded("The 11:40 train arrives at 1:05 pm, after 1 hour 25 minutes.", record).passed
+    assert grounded("The 11:40 train arrives at 13:05, after 25 minutes.", record).passed is False
+
+
 ROOMS = [
     {"name": "Attic", "beds": 2, "rate": 80, "balcony": False},
     {"name": "Garden Suite", "beds": 4, "rate": 140, "balcony": True},
@@ -444,7 +461,10 @@ ROOMS = [
     ("answer", "wrong"),
     [
         ("I would book the Attic, a quiet room with 2 beds for just $80 a night.", None),
-        ("I would book the Attic, a quiet room with 2 beds for just $140 a night.", "$140"),
+        ("The Attic is a quiet room with 2 beds for just $140 a night.", "$140"),
+        ("The Attic has 2 beds, and the larger room has a rate of $140.", None),
+        ("Upgrade from the Attic to get a balcony.", None),
+        ("Everything but the Attic has a balcony.", None),
         ("At a rate of $80, it is cheaper than the Garden Suite with its 4 beds.", None),
         ("The Garden Suite has 4 beds and a balcony.", None),
         ("The Attic has 2 beds and a balcony.", "balcony"),
@@ -470,3 +490,9 @@ def test_each_object_of_a_list_has_its_own_values(record, answer, wrong):
 def test_a_negation_belongs_to_its_own_statement(answer, passed):
     record = {"name": "Sol", "pets": False, "delivery": False, "receipts_required": True}
     assert grounded(answer, json.dumps(record | {"sauna": None})).passed is passed
+
+
+def test_only_the_first_clauses_are_checked_against_their_objects():
+    clause, wrong = "The Attic is quiet, ", "the Attic is a quiet room for just $140 a night."
+    assert ("$140", "contradicted") in marked(clause * 11 + wrong, json.dumps(ROOMS))
+    assert grounded(clause * 12 + wrong, json.dumps(ROOMS)).passed

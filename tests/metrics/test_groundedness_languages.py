@@ -274,8 +274,8 @@ def test_a_title_in_english_does_not_make_a_text_english():
 FERRY = {
     "de": "Die Fähre bringt täglich rund 900 Gäste von Kiel zur Insel. Der Preis stieg im Mai "
     "wegen der Löhne. Hunde sind an Bord nicht erlaubt.",
-    "es": "El ferri lleva cada día a unos 900 viajeros a la isla. El precio del billete subió en "
-    "mayo por los salarios. Los niños pueden subir a cubierta.",
+    "es": "El ferri lleva cada día a unos 900 viajeros a la isla de Tabarca. "
+    "El precio del billete subió en mayo por los salarios. Los niños pueden subir a cubierta.",
     "fr": "Le billet coûte 9 euros pour les adultes et 5 euros pour les enfants. Le gilet de "
     "sauvetage est obligatoire. Le bateau part tous les jours du port.",
     "hi": "नाव दिन में दो बार द्वीप तक जाती है। किराया 90 रुपये है जिसमें चाय शामिल है।",
@@ -285,7 +285,7 @@ FERRY = {
 @pytest.mark.parametrize(
     ("code", "answer", "word"),
     [
-        ("de", "Die Fähre bringt täglich rund 900 Gäste von Lübeck zur Insel.", "Lübeck"),
+        ("es", "El ferri lleva cada día a unos 900 viajeros a la isla de Ibiza.", "Ibiza"),
         ("de", "Der Preis sank im Mai wegen der Löhne.", "sank"),
         ("de", "Die Fähre bringt täglich rund 900 Urlauber von Kiel zur Insel.", None),
         ("es", "El precio del billete subió en junio por los salarios.", "junio"),
@@ -311,3 +311,49 @@ def test_a_wrong_amount_scores_below_a_free_paraphrase():
     free = grounded("Ihren Vierbeiner müssen Sie bei der Überfahrt daheim lassen.", FERRY["de"])
     wrong = grounded("Die Fähre bringt täglich rund 700 Gäste von Kiel zur Insel.", FERRY["de"])
     assert wrong.value < free.value
+
+
+@pytest.mark.parametrize(
+    ("context", "answer"),
+    [
+        (
+            "No se puede cancelar el pedido después del envío.",
+            "Se puede cancelar el pedido antes del envío.",
+        ),
+        (
+            "Die Bestellung kann nach dem Versand nicht storniert werden.",
+            "Die Bestellung kann vor dem Versand storniert werden.",
+        ),
+        ("لا يمكن إلغاء الطلب بعد الشحن.", "يمكن إلغاء الطلب قبل الشحن."),
+        ("يتم تحويل المبلغ بدون رسوم إضافية.", "يتم تحويل المبلغ دون رسوم إضافية."),
+        (
+            "No se cobra la tarjeta hasta el envío del pedido.",
+            "Se cobra la tarjeta en el envío del pedido.",
+        ),
+        (
+            "Il negozio di Milano è chiuso la domenica.",
+            "Il negozio di Milano non è aperto la domenica.",
+        ),
+        (
+            "A loja de Lisboa abre aos sábados. A loja do Porto fecha aos domingos.",
+            "A loja do Porto não abre aos domingos.",
+        ),
+        (
+            "Доставка в Казань занимает 3 рабочих дня. В Сочи заказ идёт 6 рабочих дней.",
+            "Доставка в Сочи занимает 6 рабочих дней.",
+        ),
+        (
+            "Der Kundendienst hilft bei Problemen mit der Lieferung.",
+            "Der Kundendienst hilft bei Schwierigkeiten mit der Lieferung.",
+        ),
+        (
+            "Gli utenti Premium ricevono spedizione rapida, resi gratuiti, sconti mensili e regali."
+            " Spedizione rapida, resi gratuiti, sconti mensili e regali li ricevono anche gli"
+            " utenti Business.",
+            "Gli utenti Business ricevono spedizione rapida, resi gratuiti, sconti mensili"
+            " e regali.",
+        ),
+    ],
+)
+def test_a_faithful_answer_may_nearly_copy_a_sentence(context, answer):
+    assert grounded(answer, context).passed

@@ -80,6 +80,10 @@ def test_an_answer_beside_a_record(record, answer, passed):
         ("VIII/8", "It is 8.", True),
         ("$0/free", "It is free.", True),
         ("17h", "At 5 pm.", True),
+        ("9h30", "At 9:30 am.", True),
+        ("17 hours", "At 5 pm.", False),
+        ("17 hours", "At 5:30 pm.", False),
+        ("5 pm", "It takes 17 hours.", False),
         ("17h30", "At 5:30 pm.", True),
     ],
 )

@@ -43,7 +43,7 @@ class Correctness(Metric):
     """The answer contains the reference answer, or one of its alternatives."""
 
     needs = ("answer", "text", "reference")
-    revision = 2
+    revision = 3
     instant = True
 
     def __init__(self, *, separator: str | None = "/", **options: Any) -> None:

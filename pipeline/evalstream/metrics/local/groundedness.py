@@ -57,7 +57,7 @@ class Groundedness(Metric):
 
     needs = ("answer", "text", "context")
     threshold = 0.8
-    revision = 2
+    revision = 3
     instant = True
 
     def lacks(self, turn: Turn) -> str | None:
@@ -89,7 +89,8 @@ class Groundedness(Metric):
         is_report = records and len(answer.terms) > _LONG_REPORT and _reports(answer, records)
         contradicted = conflicts([] if is_report else answer.claims, source, lacking, set(weights))
         changed = miscounted(answer.claims, source)
-        # English lists no opposites: this look doubled its cost, and found no more failures.
+        # Only languages that list opposites are lined up. In English it doubled the cost, and
+        # found no more failures.
         if vocabulary.more and same_language and not records:
             changed |= edited(answer.claims, source, set(weights))
         if changed:
@@ -238,7 +239,7 @@ def _check_fields(
     for amount in list(worked_out(answer.claims, source, weights)):
         del weights[amount]
     verdicts = list(check_flags(answer.claims, records.flags, source))
-    for claim, item in subjects(answer.claims, records.items, source.vocabulary):
+    for claim, item in subjects(answer.claims, records.items, source):
         contradicted.update(misplaced(claim, item, records.items, source.vocabulary))
         if item.flags:
             own = Terms("\n".join(value for _, value in item.fields), source.vocabulary)

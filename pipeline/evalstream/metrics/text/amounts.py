@@ -35,6 +35,8 @@ HOUR, MINUTE = Unit("time", 3600), Unit("time", 60)
 AM, PM = Unit("am", 1), Unit("pm", 1)
 _PAST = {AM: Unit("past am", 1), PM: Unit("past pm", 1)}
 """The hour of a time that has minutes too, so that "5:45 pm" doesn't support "5 pm"."""
+_OF_THE_DAY = Unit("hour of the day", 1)
+"""The hour, out of 24, of what can only be a time of day. "5:30 pm" is not "17 hours"."""
 MONTH_OF_YEAR, DAY_OF_MONTH = Unit("month of the year", 1), Unit("day of the month", 1)
 
 
@@ -210,8 +212,9 @@ def _hour(hour: int, half: str | None, minute: int = 0) -> tuple[Reading, ...]:
         return (Reading(hour),)
     unit = PM if 12 <= hour < 24 else AM
     unit = _PAST[unit] if minute else unit
-    # "17h30" is read as hours and minutes. In hours, "5 pm" would agree with "17:30".
-    return Reading(hour, unit if half and not minute else HOUR), Reading(hour % 12 or 12, unit)
+    # "17:30" may also be a length of time. By its hour alone, "5 pm" would agree with "17:30".
+    first = HOUR if not half else _OF_THE_DAY if minute else unit
+    return Reading(hour, first), Reading(hour % 12 or 12, unit)
 
 
 def _amount(grammar: _Grammar, match: re.Match[str], range_scale: str | None) -> Amount:
@@ -228,8 +231,10 @@ def _amount(grammar: _Grammar, match: re.Match[str], range_scale: str | None) ->
             choices.append((1, vocabulary.units.get(short, Unit(short, 1))))
     elif range_scale and len(pieces) == 1:
         choices.insert(0, (vocabulary.scales[range_scale], unit))  # The 12 of "12 to 15 million".
-    if unit == HOUR and value in range(13, 24):
-        choices.append((1, PM))  # "17h" is also "5 pm".
+    if match["unit"] in vocabulary.clock_hours and value in range(24):
+        choices.append((1, _OF_THE_DAY))
+        if value > 12:
+            choices.append((1, PM))  # "17h" is also "5 pm".
     readings = tuple(
         Reading(value * scale, unit, min(0.499 * step, _ROUNDING * value) * scale)
         if value < _EXACT_FROM

@@ -286,6 +286,8 @@ def _flipped(ours: list[str], theirs: list[str], vocabulary: Vocabulary) -> str:
     ]
     if len(negations) != 1 or not vocabulary.conditions.isdisjoint(ours + theirs):
         return ""
+    if vocabulary.are_opposed(set(ours), set(theirs)):
+        return ""  # "Before it ships" agrees with "not after it ships".
     said, place = negations[0]
     other = theirs if said is ours else ours
     before, after = said[:place][::-1], said[place + 1 :]

@@ -18,8 +18,10 @@ from evalstream.metrics.text.vocabulary import Vocabulary
 
 # Each claim that is looked at costs a few passes over the context, so their number has a bound.
 _MAX_CLAIMS, _MAX_CUES, _MAX_PLACES, _MAX_SENTENCES = 6, 16, 12, 3
-_MAX_NEW, _LONGEST_GAP, _CUE = 2, 2, 5
-_NEGATION_REACH, _SHORT_CLAIM = 3, 10
+_CUE = 5
+"""The first letters by which a word is looked for."""
+# These are numbers of terms.
+_MAX_NEW, _LONGEST_GAP, _NEGATION_REACH, _SHORT_CLAIM = 2, 2, 3, 10
 _STOP = re.compile(r"[,;:](?= )")
 _EDGE = ","
 """Stands for the end of a sentence or of a part of one."""
@@ -30,6 +32,7 @@ class _Sentence:
 
     def __init__(self, passage: Passage, vocabulary: Vocabulary) -> None:
         text, self.words = passage.text, set(passage.words)
+        self.negative = not vocabulary.negations.isdisjoint(self.words)
         kept = passage.terms | vocabulary.negations | vocabulary.more | vocabulary.less
         kept.update(vocabulary.conjunctions)
         for start, end, amount in passage.amounts:
@@ -40,9 +43,12 @@ class _Sentence:
         self.names: set[Term] = set()
         place = 0
         for start, end, term in sorted(spans, key=lambda span: (span[0], -span[1])):
+            # "È" means "is", and only its term is that of the conjunction "e".
+            if term in vocabulary.conjunctions and text[start:end].lower() != term:
+                continue
             if start >= place:  # A unit is a part of its amount.
                 self.terms.append(_EDGE if term in vocabulary.conjunctions else term)
-                if start and text[start].isupper() and _may_name(text[:start], vocabulary):
+                if start and text[start].isupper() and not vocabulary.capital_nouns:
                     self.names.add(term)
                 place = end
         self.terms.append(_EDGE)
@@ -54,10 +60,9 @@ class _Sentence:
     def has(self, run: list[str]) -> bool:
         return any(self.keys[place : place + len(run)] == run for place in range(len(self.keys)))
 
-
-def _may_name(before: str, vocabulary: Vocabulary) -> bool:
-    """Whether a word with a capital letter is likely to be a name, given the text before it."""
-    return not vocabulary.capital_nouns or before.endswith(vocabulary.before_names)
+    def says(self, claim: "_Sentence") -> bool:
+        """Whether it has all of a claim's terms, in any order, and denies no more than it does."""
+        return set(claim.keys).issubset(self.keys) and self.negative == claim.negative
 
 
 class _Gap(NamedTuple):
@@ -73,6 +78,15 @@ class _Gap(NamedTuple):
     def is_in(self, other: _Sentence) -> bool:
         return set(self.sentence.keys[self.start : self.end]).issubset(other.keys)
 
+    def borrows_more(self, other: _Sentence, known: set[Term]) -> bool:
+        """Whether another of the `known` terms isn't from the other sentence either.
+
+        "To Rio it takes 5 days" may borrow the wording of "To Lima it takes 3 days".
+        """
+        own = zip(self.sentence.terms, self.sentence.keys, strict=True)
+        outside = known.difference(self.terms())
+        return any(term in outside and key not in other.keys for term, key in own)
+
 
 def edited(claims: list[Passage], context: Terms, new: set[Term]) -> set[Term]:
     """The terms of an answer that alter a sentence of the context. No source has the `new` ones."""
@@ -85,17 +99,20 @@ def edited(claims: list[Passage], context: Terms, new: set[Term]) -> set[Term]:
     )
     found: set[Term] = set()
     for claim in islice(suspects, _MAX_CLAIMS):
-        said = _Sentence(claim, vocabulary)
+        said, known = _Sentence(claim, vocabulary), claim.terms - new
         others = [_Sentence(Passage(text, context), vocabulary) for text in _likest(claim, context)]
         for ours, theirs in (gap for other in others for gap in _gaps(said, other)):
             # Another sentence may say just what the claim says.
             run = said.keys[max(0, ours.start - 2) : ours.end + 1]
-            if any(other.has(run) for other in others):
+            rest = (other for other in others if other is not theirs.sentence)
+            if any(other.has(run) for other in others) or any(other.says(said) for other in rest):
                 continue
             if _denies(ours, theirs, vocabulary):
                 beside = [said.terms[ours.end], said.terms[ours.start - 1]]
                 found.update([term for term in beside if term in claim.terms][:1])
-            elif _replaces(ours, theirs, vocabulary):
+            elif _replaces(ours, theirs, vocabulary) and not ours.borrows_more(
+                theirs.sentence, known
+            ):
                 found.update(ours.terms())
     return found
 
@@ -140,6 +157,7 @@ def _denies(ours: _Gap, theirs: _Gap, vocabulary: Vocabulary) -> bool:
         and vocabulary.conditions.isdisjoint(ours.sentence.words | theirs.sentence.words)
         # "Within 30 days" agrees with "not after 30 days".
         and (vocabulary.more | vocabulary.less).isdisjoint({*ours.terms(2)} ^ {*theirs.terms(2)})
+        and not vocabulary.are_opposed(ours.sentence.words, theirs.sentence.words)
     )
 
 
@@ -161,5 +179,7 @@ def _replaces(ours: _Gap, theirs: _Gap, vocabulary: Vocabulary) -> bool:
     if ours.is_in(theirs.sentence) or theirs.is_in(ours.sentence):
         return False
     return all(term in vocabulary.months for term in said + given) or (
-        said[0] in ours.sentence.names and given[0] in theirs.sentence.names
+        said[0] in ours.sentence.names
+        and given[0] in theirs.sentence.names
+        and ours.sentence.negative == theirs.sentence.negative
     )

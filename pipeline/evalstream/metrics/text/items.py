@@ -3,25 +3,41 @@
 Another object's price is in the record too, so no look at the terms alone finds it.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import islice
 
 from evalstream.metrics.text.amounts import Amount
+from evalstream.metrics.text.conflicts import LONGEST_SENTENCE
 from evalstream.metrics.text.records import Item
 from evalstream.metrics.text.terms import Passage, Term, Terms
-from evalstream.metrics.text.vocabulary import Vocabulary
+from evalstream.metrics.text.vocabulary import Vocabulary, one_of
 from evalstream.metrics.text.words import word_set
 
-_MAX_ITEMS, _MAX_FIELDS, _MAX_CLAIMS = 30, 30, 12
+_MAX_ITEMS, _MAX_FIELDS, _MAX_CLAIMS, _MAX_CLAUSES = 30, 30, 12, 12
 _LONGEST_VALUE, _LONGEST_NAME = 200, 4
-_COMPARES = word_set("than compared versus vs unlike other others instead")
-"""With one of these, a sentence is also about an item that it doesn't name."""
+_NOT_PLAIN = word_set(
+    "than compared versus vs unlike other others instead except everything if will can could would"
+)
+"""With one of these, a sentence is also about another item, or about what may come to be."""
 
 
 def subjects(
-    claims: list[Passage], items: list[Item], vocabulary: Vocabulary
+    claims: list[Passage], items: list[Item], record: Terms
 ) -> Iterator[tuple[Passage, Item]]:
-    """Each claim that names just one of a list's items, with that item."""
+    """Each clause that opens with the name of one of a list's items and has no other, with it.
+
+    A name that comes later is seldom the subject: "Upgrade from Basic to get 10 seats".
+    """
+    return islice(_subjects(claims, items, record), _MAX_CLAUSES)
+
+
+def _subjects(
+    claims: list[Passage], items: list[Item], record: Terms
+) -> Iterator[tuple[Passage, Item]]:
+    vocabulary = record.vocabulary
     sizes = Counter(item.siblings for item in items)
     listed = [item for item in items if sizes[item.siblings] > 1]
     if len(listed) > _MAX_ITEMS:
@@ -29,12 +45,26 @@ def subjects(
     named = [(item, _name(item, vocabulary)) for item in listed]
     uses = Counter(word for _, name in named for word in name)
     for claim in claims[:_MAX_CLAIMS] if named else ():
-        telling = {word for word in claim.words if uses[word] == 1}
-        meant = [(item, name) for item, name in named if not telling.isdisjoint(name)]
-        if len(meant) == 1 and _COMPARES.isdisjoint(claim.words):
+        if uses.keys().isdisjoint(claim.words) or not _NOT_PLAIN.isdisjoint(claim.words):
+            continue
+        for text in _clause_end(vocabulary).split(claim.text[:LONGEST_SENTENCE]):
+            said = vocabulary.words(text)
+            telling = {word for word in said if uses[word] == 1}
+            meant = [(item, name) for item, name in named if not telling.isdisjoint(name)]
+            if len(meant) != 1:
+                continue
             item, name = meant[0]
-            if 2 * len(name.intersection(claim.words)) >= len(name):
-                yield claim, item
+            opening = said[1:2] if said[0] in vocabulary.function_words else said[:1]
+            if name.intersection(opening) and 2 * len(name.intersection(said)) >= len(name):
+                clause = Passage(text, record)
+                clause.terms &= claim.terms
+                yield clause, item
+
+
+@cache
+def _clause_end(vocabulary: Vocabulary) -> re.Pattern[str]:
+    """The "and" of "2 beds and a balcony" ends none."""
+    return re.compile(rf"[,;] | {one_of(vocabulary.conjunctions)} (?!an? |\d)")
 
 
 def _name(item: Item, vocabulary: Vocabulary) -> set[str]:

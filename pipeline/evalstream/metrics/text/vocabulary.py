@@ -60,11 +60,9 @@ class Vocabulary:
         """Words by which a sentence may say that something is not there."""
         self.function_words = listed("function_words") | self.negations
         self.conditions = listed("conditions")
-        """Words beside which a negation denies nothing, as in "if not" and "not only"."""
+        """Words beside which a negation denies nothing, as in "if not", "not only", "not until"."""
         self.more, self.less = listed("more"), listed("less")
         """Opposites: words for rising, above and after, and for falling, below and before."""
-        self.before_names = tuple(f" {word} " for word in _forms(own.get("before_names", "")))
-        """Where nouns have capitals too, the words after which one is more likely a name."""
         self.latin = all(map(str.isascii, self.negations))
         self.yes, self.no = listed("yes"), listed("no")
         self.chat = listed("persons") | self.yes
@@ -98,6 +96,8 @@ class Vocabulary:
             for unit, names in source["units"].items()
             for word in _forms(names)
         }
+        self.clock_hours = _forms(f"{common['clock_hours']} {own.get('clock_hours', '')}")
+        """The words for hours that may also tell the time of day, as in "17h" and "17 Uhr"."""
 
         numbers = words(" ".join([*self.ones, *self.tens, *self.halves, *self.scales]))
         self.no_content = self.function_words.union(numbers)
@@ -121,6 +121,13 @@ class Vocabulary:
         inside = [] if only_endings else [word for word in self.filler if not word.isascii()]
         known = one_of(word for word in inside if word in self.function_words or len(word) > 1)
         return re.compile(f"({known})|{endings or '(?!)'}")
+
+    def are_opposed(self, ours: set[str], theirs: set[str]) -> bool:
+        """Whether one text has a word such as "before" where the other has one such as "after"."""
+        own, other = ours - theirs, theirs - ours
+        return bool(
+            (own & self.more and other & self.less) or (own & self.less and other & self.more)
+        )
 
     def words(self, text: str) -> list[str]:
         """A text's words. In an unspaced language, one of them may be several words in a row."""
