@@ -28,7 +28,7 @@ SessionKey = tuple[str, str, str]
 """The namespace, the assistant and the session's id."""
 
 # What the gatherer's own objects take in memory, as measured on 64-bit CPython.
-_SESSION_BYTES = 1400
+_SESSION_BYTES = 1000
 TURN_BYTES = 1000
 
 
