@@ -49,7 +49,7 @@ async def test_export_gives_up_by_itself_when_kafka_is_silent(monkeypatch):
     async def never(_):
         await asyncio.Event().wait()
 
-    monkeypatch.setattr("evalstream.export.exporter.persist", never)
+    monkeypatch.setattr("evalstream.broker_wait.persist", never)
     monkeypatch.setattr("evalstream.export.follower.DestinationFollower.run", never)
     monkeypatch.setattr("evalstream.telemetry.watchdog._watch", lambda *_: None)
     monkeypatch.setattr(Exporter, "_prepare", lambda _: None)

@@ -5,6 +5,7 @@ import json
 import random
 import re
 from collections import deque
+from copy import copy
 from types import SimpleNamespace
 
 import pytest
@@ -90,7 +91,7 @@ class Worker:
 
     def read(self, count):
         at = self.partition.position
-        records = self.broker.turns[at : at + count]
+        records = [copy(record) for record in self.broker.turns[at : at + count]]
         self.fetched.put_nowait(self.partition.fetched(records, at + len(records)))
 
     def store(self, topic, count):
@@ -194,7 +195,10 @@ async def test_a_turn_too_large_for_the_changelog_comes_back_clipped(field):
     turn = {"id": "1", "session_id": "s", "query": "?", "response": "!", field: large}
     turn["history"] = [{"role": "user", "content": "Hello."}]
     broker = Broker([turn], limit=3000)
-    await (await Worker(broker).start()).finish()
+    worker = await Worker(broker).start()
+    async with asyncio.timeout(30):
+        while not broker.commit.offset:  # A large turn is scored in a thread, which takes time.
+            await worker.finish()
     (stored,) = broker.topics[CHANGELOG]
     assert len(stored.value) <= 3000
     assert (await Worker(broker).start()).run.gatherer.open_sessions == 1
